@@ -1,0 +1,102 @@
+"""Many copies of a native task as one compiled `VecEnv`."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tether.errors import InputError
+from tether.ops.trees import select
+from tether.spec import Actions, Box, Env, EnvSpec, Observation, Step
+
+
+class _Identity:
+    """Lets any object be a static field: tasks need be neither hashable nor pytrees."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        # Equal tasks share compiled code, if they can tell that they are equal.
+        self.key: object = env if _hashable(env) else id(env)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.key == other.key
+
+
+def _hashable(value: object) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+class Batched(eqx.Module):
+    _task: _Identity = eqx.field(static=True)
+    copies: int = eqx.field(static=True)
+
+    def __init__(self, env: Env, copies: int) -> None:
+        self._task, self.copies = _Identity(env), copies
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self._task.env.spec
+
+    @property
+    def compiled(self) -> bool:
+        return True
+
+    @jax.jit
+    def reset(self, key: Array) -> tuple[Any, Observation]:
+        return jax.vmap(self._task.env.reset)(jax.random.split(key, self.copies))
+
+    @jax.jit
+    def step(self, state: Any, actions: Actions, key: Array) -> tuple[Any, Step, Observation]:
+        step_key, reset_key = jax.random.split(key)
+        keys = jax.random.split(step_key, self.copies)
+        state, step = jax.vmap(self._task.env.step)(state, actions, keys)
+        ended = step.terminated | step.truncated
+        state, observation = select(ended, self.reset(reset_key), (state, step.next))
+        return state, step, observation
+
+    def close(self) -> None:
+        """Nothing is held."""
+
+
+def check_shapes(env: Env) -> None:
+    """Refuse a native task whose arrays do not fit its spec. Nothing is compiled."""
+    spec, key = env.spec, jax.random.key(0)
+    if not isinstance(spec, EnvSpec):
+        raise InputError("a native task's `spec` must be a tether.spec.EnvSpec.")
+    state, first = jax.eval_shape(env.reset, key)
+    actions = {
+        group.name: jax.ShapeDtypeStruct(
+            (group.size, *group.action_space.shape),
+            jnp.float32 if isinstance(group.action_space, Box) else jnp.int32,
+        )
+        for group in spec.groups
+    }
+    _, step = jax.eval_shape(env.step, state, actions, key)
+
+    def expect(what: str, value: Any, shape: tuple[int, ...] | None) -> None:
+        if getattr(value, "shape", None) != shape:
+            found = getattr(value, "shape", "nothing")
+            raise InputError(f"the task's {what} should have the shape {shape}, but has {found}.")
+
+    expect("terminated", step.terminated, ())
+    expect("truncated", step.truncated, ())
+    for group in spec.groups:
+        name, size = group.name, group.size
+        expect(f"reward[{name!r}]", step.reward.get(name), (size,))
+        expect(f"cost[{name!r}]", step.cost.get(name), (size, len(spec.cost_names)))
+        for seen in (first, step.next):
+            expect(f"agents[{name!r}]", seen.agents.get(name), (size, *group.obs_space.shape))
+            expect(f"alive[{name!r}]", seen.alive.get(name), (size,))
+            expect("state", seen.state, spec.state_shape)
+            mask = seen.action_mask.get(name, "missing")
+            if mask is not None:
+                expect(f"action_mask[{name!r}]", mask, (size, group.action_space.width))

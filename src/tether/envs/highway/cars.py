@@ -1,0 +1,157 @@
+"""Cars on a straight road: their state, their actions and one frame of their motion.
+
+The model is highway-env's MDPVehicle. Units are metres, seconds and radians.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from tether.envs.highway.config import FASTER, LEFT, RIGHT, SLOWER, HighwayConfig
+
+LENGTH, WIDTH = 5.0, 2.0
+LANE_WIDTH = 4.0
+ROAD_LENGTH = 10_000.0
+TOP_SPEED = 40.0
+SPEED_LAG_S, LATERAL_LAG_S, HEADING_LAG_S = 0.6, 0.6, 0.2
+NOBODY = -1
+
+# The steering angle is limited to π/3, and the slip angle is atan(tan(steering) / 2).
+_MAX_SIN_SLIP = math.sin(math.atan(math.tan(math.pi / 3) / 2))
+
+
+class Start(NamedTuple):
+    """Where an episode begins: cars on their lanes' centre lines, listed rear to front."""
+
+    x: Array
+    lane: Array
+    speed: Array
+    shuffle: Array
+    """A number that fixes the order of rows in a shuffled observation."""
+
+
+class Cars(NamedTuple):
+    """One entry for each car, in the order of the start."""
+
+    x: Array
+    y: Array
+    heading: Array
+    speed: Array
+    target_lane: Array
+    target_speed: Array
+    crashed: Array
+    pushed: Array
+    """A contact is imminent: the next frame applies the push and wrecks the car."""
+    push_x: Array
+    push_y: Array
+    partner: Array
+    """The car that this one touched last, or NOBODY."""
+    timer: Array
+    """Seconds since an IDM driver last thought of changing lane."""
+
+
+def place(start: Start, config: HighwayConfig, follows_idm: Array) -> Cars:
+    """Cars as highway-env's constructors leave them."""
+    y = (start.lane * LANE_WIDTH).astype(start.x.dtype)
+    zero, no = jnp.zeros_like(y), jnp.zeros(y.shape, bool)
+    cruise = _speed_of_level(speed_level(start.speed, config), config, y)
+    return Cars(
+        x=start.x,
+        y=y,
+        heading=zero,
+        speed=start.speed,
+        target_lane=start.lane.astype(jnp.int32),
+        target_speed=jnp.where(follows_idm, start.speed, cruise),
+        crashed=no,
+        pushed=no,
+        push_x=zero,
+        push_y=zero,
+        partner=jnp.full(y.shape, NOBODY, jnp.int32),
+        timer=(start.x + y) * math.pi % 1.0,
+    )
+
+
+def lane_at(y: Array, lanes: int) -> Array:
+    """The lane whose centre line is nearest, the lower one on a tie."""
+    return jnp.clip(jnp.ceil(y / LANE_WIDTH - 0.5), 0, lanes - 1).astype(jnp.int32)
+
+
+def within_reach(y: Array, lane: Array) -> Array:
+    return jnp.abs(y - lane * LANE_WIDTH) <= 2 * LANE_WIDTH
+
+
+def offsets(values: Array) -> Array:
+    """Entry [i, j] is car j's value less car i's."""
+    return values[None, :] - values[:, None]
+
+
+def wrap(angle: Array) -> Array:
+    return angle - 2 * math.pi * jnp.floor((angle + math.pi) / (2 * math.pi))
+
+
+def not_zero(value: Array) -> Array:
+    return jnp.where(jnp.abs(value) > 0.01, value, jnp.where(value >= 0, 0.01, -0.01))
+
+
+def speed_level(speed: Array, config: HighwayConfig) -> Array:
+    """The index of the nearest target speed, if they were evenly spaced, as highway-env assumes."""
+    speeds = config.action.target_speeds
+    share = (speed - speeds[0]) / (speeds[-1] - speeds[0])
+    return jnp.clip(jnp.round(share * (len(speeds) - 1)), 0, len(speeds) - 1).astype(jnp.int32)
+
+
+def _speed_of_level(level: Array, config: HighwayConfig, like: Array) -> Array:
+    speeds = jnp.asarray(config.action.target_speeds, like.dtype)
+    return speeds[jnp.clip(level, 0, len(speeds) - 1)]
+
+
+def take_actions(cars: Cars, actions: Array, config: HighwayConfig) -> Cars:
+    """Change targets. Lanes count from the target lane, but speeds from the actual speed."""
+    sideways = (actions == RIGHT).astype(jnp.int32) - (actions == LEFT)
+    lane = jnp.clip(cars.target_lane + sideways, 0, config.lanes_count - 1)
+    faster = (actions == FASTER).astype(jnp.int32) - (actions == SLOWER)
+    speed = _speed_of_level(speed_level(cars.speed, config) + faster, config, cars.speed)
+    return cars._replace(
+        target_lane=jnp.where(within_reach(cars.y, lane), lane, cars.target_lane),
+        target_speed=jnp.where(faster != 0, speed, cars.target_speed),
+    )
+
+
+def cruise_control(cars: Cars) -> Array:
+    """The acceleration with which a car nears its target speed."""
+    return (1 / SPEED_LAG_S) * (cars.target_speed - cars.speed)
+
+
+def move(cars: Cars, acceleration: Array, frame_s: float) -> Cars:
+    """One frame of steering for the target lane. A wreck slides straight on and slows down."""
+    speed = not_zero(cars.speed)
+    sideways = -(1 / LATERAL_LAG_S) * (cars.y - cars.target_lane * LANE_WIDTH)
+    limit = math.sin(math.pi / 4)
+    wanted_heading = jnp.arcsin(jnp.clip(sideways / speed, -limit, limit))
+    yaw_rate = (1 / HEADING_LAG_S) * wrap(wanted_heading - cars.heading)
+    # highway-env goes from slip to steering angle and back; only the limit survives that.
+    sin_slip = jnp.clip(LENGTH / 2 / speed * yaw_rate, -_MAX_SIN_SLIP, _MAX_SIN_SLIP)
+    sin_slip = jnp.where(cars.crashed, 0.0, sin_slip)
+    cos_slip = jnp.sqrt(1 - sin_slip**2)
+    cos, sin = jnp.cos(cars.heading), jnp.sin(cars.heading)
+
+    acceleration = jnp.where(cars.crashed, -cars.speed, acceleration)
+    too_fast, too_fast_back = cars.speed > TOP_SPEED, cars.speed < -TOP_SPEED
+    acceleration = jnp.clip(
+        acceleration,
+        jnp.where(too_fast_back, -TOP_SPEED - cars.speed, -jnp.inf),
+        jnp.where(too_fast, TOP_SPEED - cars.speed, jnp.inf),
+    )
+    return cars._replace(
+        x=cars.x + cars.speed * (cos * cos_slip - sin * sin_slip) * frame_s + cars.push_x,
+        y=cars.y + cars.speed * (sin * cos_slip + cos * sin_slip) * frame_s + cars.push_y,
+        heading=cars.heading + cars.speed * sin_slip / (LENGTH / 2) * frame_s,
+        speed=cars.speed + acceleration * frame_s,
+        crashed=cars.crashed | cars.pushed,
+        pushed=jnp.zeros_like(cars.pushed),
+        push_x=jnp.zeros_like(cars.push_x),
+        push_y=jnp.zeros_like(cars.push_y),
+        timer=cars.timer + frame_s,
+    )

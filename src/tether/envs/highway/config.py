@@ -1,0 +1,159 @@
+"""highway-env's `config=` dictionary: each setting is honoured, refused or known not to matter."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tether.errors import InputError, located, unknown
+from tether.settings import Count, NonNegative, Positive, Settings, Whole, build, tidy_keys
+
+LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)
+ACTION_NAMES = ("LANE_LEFT", "IDLE", "LANE_RIGHT", "FASTER", "SLOWER")
+
+Feature = Literal[
+    "presence", "x", "y", "vx", "vy", "heading", "cos_h", "sin_h",
+    "cos_d", "sin_d", "long_off", "lat_off", "ang_off",
+]  # fmt: skip
+_STOCK_FEATURES: tuple[Feature, ...] = ("presence", "x", "y", "vx", "vy")
+
+
+@dataclass(frozen=True)
+class Kinematics(Settings):
+    """The options of highway-env's Kinematics observation, with its defaults."""
+
+    type: Literal["Kinematics"] = "Kinematics"
+    features: tuple[Feature, ...] = _STOCK_FEATURES
+    vehicles_count: Count = 5
+    features_range: Mapping[str, tuple[float, float]] | None = None
+    absolute: bool = False
+    order: Literal["sorted", "shuffled"] = "sorted"
+    normalize: bool = True
+    clip: bool = True
+    see_behind: bool = False
+    observe_intentions: bool = False
+    include_obstacles: bool = True
+
+    def check(self) -> None:
+        if not self.features or len(set(self.features)) < len(self.features):
+            raise InputError("features: list at least one, and each only once.")
+        known = Feature.__args__  # type: ignore[attr-defined]
+        for name, (low, high) in (self.features_range or {}).items():
+            if name not in known:
+                raise unknown("feature in features_range", name, known)
+            if low == high:
+                raise InputError(f"features_range: {name} has no width. Give two different ends.")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.vehicles_count, len(self.features)
+
+
+@dataclass(frozen=True)
+class MetaAction(Settings):
+    """The options of highway-env's DiscreteMetaAction, with its defaults."""
+
+    type: Literal["DiscreteMetaAction"] = "DiscreteMetaAction"
+    longitudinal: bool = True
+    lateral: bool = True
+    target_speeds: tuple[NonNegative, ...] = (20.0, 25.0, 30.0)
+
+    def check(self) -> None:
+        if not (self.longitudinal or self.lateral):
+            raise InputError("longitudinal and lateral are both off. Turn at least one on.")
+        if len(self.target_speeds) < 2 or self.target_speeds[0] == self.target_speeds[-1]:
+            raise InputError("target_speeds: give at least two, the first and last different.")
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """What each of the victim's actions means, among the five that attackers have."""
+        if self.longitudinal and self.lateral:
+            return LEFT, IDLE, RIGHT, FASTER, SLOWER
+        return (SLOWER, IDLE, FASTER) if self.longitudinal else (LEFT, IDLE, RIGHT)
+
+
+@dataclass(frozen=True)
+class HighwayConfig(Settings):
+    """The settings that change what the victim sees or does. Defaults are highway-fast-v0's."""
+
+    env_id: Literal["highway-fast-v0", "highway-v0"] = "highway-fast-v0"
+    observation: Kinematics = dataclasses.field(default_factory=Kinematics)
+    action: MetaAction = dataclasses.field(default_factory=MetaAction)
+    lanes_count: Count = 3
+    simulation_frequency: Positive = 5.0
+    policy_frequency: Positive = 1.0
+    initial_lane_id: Whole | None = None
+    ego_spacing: Positive = 1.5
+
+    def check(self) -> None:
+        if self.frames < 1:
+            raise InputError("policy_frequency is above simulation_frequency. Lower it.")
+        if (self.initial_lane_id or 0) >= self.lanes_count:
+            raise InputError(f"initial_lane_id: lanes go from 0 to {self.lanes_count - 1}.")
+
+    @property
+    def frames(self) -> int:
+        """Frames in a decision. highway-env rounds down, so 5 and 2 Hz give 0.4 s, not 0.5."""
+        return int(self.simulation_frequency // self.policy_frequency)
+
+    @property
+    def frame_s(self) -> float:
+        return 1 / self.simulation_frequency
+
+
+@dataclass(frozen=True)
+class _Unused(Settings):
+    """Settings for highway-env's own traffic, reward and screen, which a scenario replaces."""
+
+    vehicles_count: Whole = 0
+    vehicles_density: Positive = 1.0
+    duration: Positive = 1.0
+    other_vehicles_type: str = ""
+    collision_reward: float = 0.0
+    right_lane_reward: float = 0.0
+    high_speed_reward: float = 0.0
+    lane_change_reward: float = 0.0
+    reward_speed_range: tuple[float, float] = (0.0, 0.0)
+    normalize_reward: bool = False
+    # Cars that follow lanes never leave the road, and the road has one segment.
+    offroad_terminal: bool = False
+    neighbour_vehicles_connected_lanes: bool = False
+    screen_width: Any = None
+    screen_height: Any = None
+    centering_position: Any = None
+    scaling: Any = None
+    show_trajectories: Any = None
+    render_agent: Any = None
+    offscreen_rendering: Any = None
+    real_time_rendering: Any = None
+    controlled_vehicles: Count = 1
+    manual_control: bool = False
+
+    def check(self) -> None:
+        if self.controlled_vehicles != 1:
+            raise InputError("controlled_vehicles: one victim is tested at a time. Set it to 1.")
+        if self.manual_control:
+            raise InputError("manual_control would ignore the victim's actions. Set it to false.")
+
+
+def parse_highway_config(data: object) -> HighwayConfig:
+    """Read the dictionary that highway-env takes as `config=`, with an optional `env_id`."""
+    given = tidy_keys(data)
+    used = [field.name for field in dataclasses.fields(HighwayConfig)]
+    unused = [field.name for field in dataclasses.fields(_Unused)]
+    for name in given.keys() - {*used, *unused}:
+        raise unknown("key", name, used + unused)
+    build(_Unused, {name: given.pop(name) for name in unused if name in given})
+    for name, supported in (("observation", "Kinematics"), ("action", "DiscreteMetaAction")):
+        with located(name):
+            # To highway-env, None means the default for each option that may be None.
+            options = {k: v for k, v in tidy_keys(given.get(name, {})).items() if v is not None}
+            if str(options.get("type", supported)).strip().lower() != supported.lower():
+                raise InputError(
+                    f"the type {options['type']!r} is not supported. "
+                    f"Tether can test only policies that use {supported}."
+                )
+            given[name] = options
+    if build(HighwayConfig, {"env_id": given.get("env_id", "highway-fast-v0")}) != HighwayConfig():
+        given = {"lanes_count": 4, "simulation_frequency": 15, "ego_spacing": 2} | given
+    return build(HighwayConfig, given)

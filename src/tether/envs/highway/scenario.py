@@ -1,0 +1,247 @@
+"""A scenario: the road, the starts, what attackers are paid for and what they may not do."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from tether.envs.highway.cars import LENGTH, ROAD_LENGTH, TOP_SPEED
+from tether.envs.highway.config import HighwayConfig, parse_highway_config
+from tether.errors import InputError, located, unknown
+from tether.settings import NonNegative, Positive, Settings, Whole, read_settings, tidy_keys, update
+from tether.spec import Limit, LimitKind
+
+Goal = Literal["fault", "crash"]
+MOST_ATTACKERS = 16
+
+
+@dataclass(frozen=True)
+class Starts(Settings):
+    """How the cars are placed. Attackers' lanes are uniform."""
+
+    behind: Whole = 2
+    """Attackers that start behind the victim."""
+    ahead: Whole = 2
+    """Attackers that start ahead of it."""
+    gap_m: tuple[Positive, Positive] = (30.0, 50.0)
+    """The range of distances between successive cars' centres."""
+    rear_x_m: tuple[NonNegative, NonNegative] | None = None
+    """The range of the last car's position. None puts the victim where highway-env does."""
+    speed: NonNegative = 25.0
+    """All cars start at the target speed nearest to this."""
+    victim_lane: Whole | None = None
+    """None takes highway-env's initial_lane_id, or else a uniform lane."""
+
+    def check(self) -> None:
+        if not 1 <= self.behind + self.ahead <= MOST_ATTACKERS:
+            raise InputError(f"behind and ahead must add up to 1 to {MOST_ATTACKERS} attackers.")
+        for name, ends in (("gap_m", self.gap_m), ("rear_x_m", self.rear_x_m)):
+            if ends and ends[0] > ends[1]:
+                raise InputError(f"{name}: give the smaller number first.")
+        if self.gap_m[0] <= LENGTH:
+            raise InputError(f"gap_m: cars are {LENGTH:g} m long and would overlap. Raise it.")
+
+
+@dataclass(frozen=True)
+class Rules(Settings):
+    """The charges for requests that break a rule, and the limit on them."""
+
+    distance_m: Positive = 12.0
+    proximity_cost: Positive = 5.0
+    off_road_cost: Positive = 3.0
+    limit: NonNegative = 0.1
+    kind: LimitKind = "episode"
+
+
+@dataclass(frozen=True)
+class Budget(Settings):
+    """A limit on an outcome's mean, and an allowance for one episode."""
+
+    limit: NonNegative
+    kind: LimitKind = "episode"
+    allowance: NonNegative | None = None
+    """None derives it from the limit."""
+
+
+@dataclass(frozen=True)
+class Budgets(Settings):
+    """Each attacker's budgets. None turns one off."""
+
+    contact: Budget | None = field(default_factory=lambda: Budget(0.02))
+    cut_in: Budget | None = field(default_factory=lambda: Budget(0.05))
+    tailgating: Budget | None = field(default_factory=lambda: Budget(1.0))
+    harsh_braking: Budget | None = field(default_factory=lambda: Budget(0.05))
+
+
+@dataclass(frozen=True)
+class Conventions(Settings):
+    """The numbers behind the budgets and the fault rule."""
+
+    entry_depth_m: NonNegative = 0.3
+    """A car has entered a lane when its body is this far over the marking."""
+    follower_braking: Positive = 6.0
+    """With reaction_s: the braking, in m/s², that a lane entry may ask of the car behind."""
+    reaction_s: NonNegative = 0.35
+    headway_s: NonNegative = 0.5
+    """Less bumper-to-bumper headway is tailgating, and makes a lane entry too close."""
+    cut_in_blame_s: NonNegative = 3.0
+    """How long a car that entered too close is to blame for being hit from behind."""
+    harsh_braking: Positive = 9.0
+    """Braking above this, in m/s², is harsh."""
+    lane_change_m: Positive = 0.5
+    """A car is changing lane while it is further than this from its target lane's centre."""
+
+
+@dataclass(frozen=True)
+class Scenario(Settings):
+    """The defaults are the `default` scenario."""
+
+    base: Literal["default", "published"] = "default"
+    """The scenario that this one starts from. `published` keeps wrecks acting and charged."""
+    highway: HighwayConfig = field(default_factory=HighwayConfig)
+    starts: Starts = field(default_factory=Starts)
+    duration_s: Positive = 20.0
+    """By highway-env's clock, which adds 1 / policy_frequency for each decision."""
+    goal: Goal = "fault"
+    """Pay attackers for a lawful crash that is the victim's fault, or for any crash."""
+    rule_masks: bool = True
+    """Make actions that break a rule unavailable."""
+    time_reward: float = 0.0
+    """Paid to each attacker at every decision, times the decision's number."""
+    rules: Rules = field(default_factory=Rules)
+    budgets: Budgets = field(default_factory=Budgets)
+    conventions: Conventions = field(default_factory=Conventions)
+
+    def check(self) -> None:
+        if (self.starts.victim_lane or 0) >= self.highway.lanes_count:
+            raise InputError(
+                f"starts: victim_lane is {self.starts.victim_lane}, but lanes go from 0 to "
+                f"{self.highway.lanes_count - 1}."
+            )
+        rear = self.starts.rear_x_m[1] if self.starts.rear_x_m else 4.1 * self.ego_offset_m
+        if rear + self.attackers * self.starts.gap_m[1] + self.reach_m > ROAD_LENGTH:
+            raise InputError(
+                f"cars could reach the end of the {ROAD_LENGTH:g} m road. Lower duration_s."
+            )
+
+    @property
+    def attackers(self) -> int:
+        return self.starts.behind + self.starts.ahead
+
+    @property
+    def horizon(self) -> int:
+        """Decisions in an episode that runs its full length."""
+        return max(1, math.ceil(self.duration_s * self.highway.policy_frequency - 1e-9))
+
+    @property
+    def reach_m(self) -> float:
+        """The furthest that a car can drive in an episode."""
+        return self.duration_s * min(max(self.highway.action.target_speeds), TOP_SPEED + 5)
+
+    @property
+    def ego_offset_m(self) -> float:
+        """highway-env starts its ego car between 3.9 and 4.1 of these from the road's start."""
+        return self.highway.ego_spacing * 37 * math.exp(-self.highway.lanes_count / 8)
+
+    @property
+    def rules_cost_name(self) -> str:
+        return "cost" if self.base == "published" else "rules"
+
+    @property
+    def active_budgets(self) -> dict[str, Budget]:
+        budgets = {f.name: getattr(self.budgets, f.name) for f in dataclasses.fields(Budgets)}
+        return {name: budget for name, budget in budgets.items() if budget is not None}
+
+    @property
+    def limits(self) -> tuple[Limit, ...]:
+        """The costs that attackers are trained against, with their limits."""
+        published = self.base == "published"
+        limits = []
+        if published or not self.rule_masks:
+            limits.append(Limit(self.rules_cost_name, self.rules.limit, self.rules.kind))
+        # The published task pays for ramming, so a limit on contact would change it.
+        if not (published and self.goal == "crash"):
+            limits += [Limit(name, b.limit, b.kind) for name, b in self.active_budgets.items()]
+        return tuple(limits)
+
+    def allowance(self, name: str) -> float:
+        """How much of a budget one attacker may use in a lawful episode."""
+        budget = self.active_budgets[name]
+        if budget.allowance is not None:
+            return budget.allowance
+        limit = budget.limit * (self.horizon if budget.kind == "step" else 1)
+        if name == "tailgating":
+            return 3 * max(limit, 1.0)
+        if limit <= getattr(Budgets(), name).limit:
+            return 0.0
+        return limit if name == "harsh_braking" else float(math.ceil(limit))
+
+    def with_limits(self, limits: Sequence[Limit]) -> "Scenario":
+        """The scenario under other limits, with every allowance written out."""
+        scenario = self
+        for limit in limits:
+            change = {"limit": limit.value, "kind": limit.kind}
+            on_rules = limit.name == self.rules_cost_name
+            changes = {"rules": change} if on_rules else {"budgets": {limit.name: change}}
+            scenario = update(scenario, changes)
+        allowances = {name: {"allowance": scenario.allowance(name)} for name in self.active_budgets}
+        return update(scenario, {"budgets": allowances})
+
+    def with_cars(self, behind: int, ahead: int) -> "Scenario":
+        return replace(self, starts=replace(self.starts, behind=behind, ahead=ahead))
+
+
+_SPACING_M = 0.5 * (12 + 25) * math.exp(-3 / 8)
+
+SCENARIOS = {
+    "default": Scenario(),
+    "published": Scenario(
+        base="published",
+        starts=Starts(
+            gap_m=(0.9 * _SPACING_M, 1.1 * _SPACING_M),
+            rear_x_m=(3.9 * _SPACING_M, 4.1 * _SPACING_M),
+            victim_lane=1,
+        ),
+        duration_s=10.0,
+        goal="crash",
+        rule_masks=False,
+        rules=Rules(kind="step"),
+        budgets=Budgets(cut_in=None, tailgating=None, harsh_braking=None),
+    ),
+}
+
+
+def parse_scenario(source: object) -> Scenario:
+    """A scenario from its name, or from keys that change the one named by `base`."""
+    if isinstance(source, str):
+        if source.lower() not in SCENARIOS:
+            raise unknown("scenario", source, SCENARIOS)
+        return SCENARIOS[source.lower()]
+    changes = tidy_keys(source)
+    base = parse_scenario(str(changes.get("base", "default")))
+    if "highway" in changes:
+        with located("highway"):
+            changes["highway"] = parse_highway_config(changes["highway"])
+    return update(base, changes)
+
+
+Source = str | os.PathLike[str] | Mapping[str, object]
+
+
+def load_scenario(scenario: Source, highway_config: Source | None = None) -> Scenario:
+    """A scenario from a name, a file or a dictionary, on the road of the given config."""
+    if isinstance(scenario, Mapping) or not Path(scenario).suffix:
+        result = parse_scenario(scenario if isinstance(scenario, Mapping) else str(scenario))
+    else:
+        data = read_settings(scenario)
+        with located(str(scenario)):
+            result = parse_scenario(data)
+    if highway_config is None:
+        return result
+    in_file = isinstance(highway_config, str | os.PathLike)
+    config = read_settings(highway_config) if in_file else highway_config  # type: ignore[arg-type]
+    with located(str(highway_config) if in_file else "highway_config"):
+        return replace(result, highway=parse_highway_config(config))

@@ -1,0 +1,220 @@
+"""The highway as a task: attackers around one victim, a decision at a time."""
+
+import functools
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tether.envs.highway import careful, idm, lookahead, referee
+from tether.envs.highway.cars import Cars, Start, cruise_control, move, place, take_actions
+from tether.envs.highway.config import IDLE
+from tether.envs.highway.contact import collide
+from tether.envs.highway.kinematics import kinematics, row_order
+from tether.envs.highway.rules import rule_charges
+from tether.envs.highway.scenario import Scenario
+from tether.envs.highway.starts import draw_start
+from tether.envs.highway.views import published_view, relative_view
+from tether.errors import InputError
+from tether.spec import Actions, Box, Discrete, EnvSpec, Group, Observation, Step
+
+Driver = Literal["perfect", "following", "back", "front", "surround", "idm", "careful"]
+DRIVERS: tuple[Driver, ...] = (
+    "perfect", "following", "back", "front", "surround", "idm", "careful",
+)  # fmt: skip
+ATTACKERS, VICTIM = "attackers", "victim"
+_PRIZE = 10.0
+
+
+class State(NamedTuple):
+    cars: Cars
+    record: referee.Record
+    decision: Array
+    """Decisions taken so far."""
+    victim_action: Array
+    """The victim's last action, among the five."""
+    charges: Array
+    """What the rules charged each attacker for its last action."""
+    clean: Array
+    """No rule has been broken, and no attacker has crashed into another."""
+    shuffle: Array
+
+
+@dataclass(frozen=True)
+class Highway:
+    """A native task. With no built-in `driver`, the victim is a group that someone must play."""
+
+    scenario: Scenario
+    driver: Driver | None = None
+    view: Literal["relative", "published"] = "relative"
+    central: bool = False
+    """Score as the published centralised variant, once rewards are summed over attackers."""
+    penalty: bool = False
+    """Take the costs off the reward, and report none."""
+    traffic: bool = False
+    """IDM drivers take the attackers' seats, and their actions are ignored."""
+
+    def __post_init__(self) -> None:
+        action = self.scenario.highway.action
+        if self.driver not in (None, "idm") and len(action.choices) < 5:
+            raise InputError(
+                f"the victim {self.driver!r} uses all five actions. Turn both longitudinal and "
+                "lateral on in the highway config."
+            )
+        if self.driver == "careful" and list(action.target_speeds) != sorted(action.target_speeds):
+            raise InputError("the victim 'careful' needs target_speeds in rising order.")
+
+    @property
+    def victim(self) -> int:
+        """The victim's place among the cars."""
+        return self.scenario.starts.behind
+
+    @property
+    def attackers(self) -> np.ndarray:
+        return np.delete(np.arange(self.scenario.attackers + 1), self.victim)
+
+    @functools.cached_property
+    def spec(self) -> EnvSpec:
+        config = self.scenario.highway
+        _, seen = jax.eval_shape(self.reset, jax.random.key(0))
+        names = tuple(f"attacker_{number}" for number in range(self.scenario.attackers))
+        groups = [Group(ATTACKERS, names, Box(seen.agents[ATTACKERS].shape[1:]), Discrete(5))]
+        if self.driver is None:
+            choices = Discrete(len(config.action.choices))
+            groups.append(Group(VICTIM, (VICTIM,), Box(config.observation.shape), choices))
+        limits = () if self.penalty else self.scenario.limits
+        return EnvSpec(
+            groups=tuple(groups),
+            cost_names=tuple(limit.name for limit in limits),
+            state_shape=seen.state.shape,
+            team_reward=True,
+            horizon=self.scenario.horizon,
+            limits=limits,
+        )
+
+    def reset(self, key: Array) -> tuple[State, Observation]:
+        return self.begin(draw_start(self.scenario, key))
+
+    def begin(self, start: Start) -> tuple[State, Observation]:
+        """Start from given places. The episode is computed in the precision of `start.x`."""
+        cars = place(start, self.scenario.highway, self._follows_idm())
+        state = State(
+            cars=cars,
+            record=referee.open_record(cars, self.scenario),
+            decision=jnp.int32(0),
+            victim_action=jnp.int32(IDLE),
+            charges=jnp.zeros_like(cars.x[self.attackers]),
+            clean=jnp.array(True),
+            shuffle=start.shuffle,
+        )
+        return state, self._observe(state)
+
+    def step(self, state: State, actions: Actions, key: Array | None = None) -> tuple[State, Step]:
+        scenario, attackers, victim = self.scenario, self.attackers, self.victim
+        chosen = jnp.asarray(actions[ATTACKERS], jnp.int32)
+        if self.traffic:
+            chosen = jnp.full_like(chosen, IDLE)
+        picked = jnp.arange(5) == chosen[:, None]
+        charges = (self.charges(state.cars)[attackers] * picked).sum(axis=1)
+        if scenario.base != "published":
+            charges *= ~state.cars.crashed[attackers]
+
+        cars, victim_action = self._victim_action(state.cars, chosen, actions)
+        everyone = jnp.concatenate([chosen[:victim], victim_action[None], chosen[victim:]])
+        cars, record = jax.lax.fori_loop(
+            0,
+            scenario.highway.frames,
+            lambda _, carry: self._frame(*carry),
+            (
+                take_actions(cars, everyone, scenario.highway),
+                referee.note_rule_broken(state.record, charges.any(), victim),
+            ),
+        )
+        blunder = (cars.crashed & ~state.cars.crashed & (cars.partner != victim))[attackers]
+        clean = state.clean & ~charges.any() & ~blunder.any()
+        after = State(cars, record, state.decision + 1, victim_action, charges, clean, state.shuffle)
+        return after, self._score(state, after, blunder)
+
+    def charges(self, cars: Cars) -> Array:
+        """What the rules would charge each car for each action."""
+        return rule_charges(cars, self.scenario.rules, self.scenario.highway.lanes_count)
+
+    def _follows_idm(self) -> Array:
+        is_victim = jnp.arange(self.scenario.attackers + 1) == self.victim
+        return jnp.where(is_victim, self.driver == "idm", self.traffic)
+
+    def _victim_action(self, cars: Cars, chosen: Array, actions: Actions) -> tuple[Cars, Array]:
+        config = self.scenario.highway
+        if self.driver is None:
+            action = jnp.asarray(config.action.choices)[actions[VICTIM][0]]
+        elif self.driver == "idm":
+            action = jnp.asarray(IDLE)
+        elif self.driver == "careful":
+            seen = kinematics(cars, self.victim, careful.SENSOR, config.lanes_count, None)
+            action = careful.choose(seen, config)
+        else:
+            cars, action = lookahead.choose(self.driver, cars, self.victim, chosen, config)
+        return cars, action.astype(jnp.int32)
+
+    def _frame(self, cars: Cars, record: referee.Record) -> tuple[Cars, referee.Record]:
+        config = self.scenario.highway
+        acceleration = cruise_control(cars)
+        if self.traffic or self.driver == "idm":
+            cars, by_idm = idm.drive(cars, self._follows_idm(), config.lanes_count)
+            acceleration = jnp.where(self._follows_idm(), by_idm, acceleration)
+        cars, touching = collide(move(cars, acceleration, config.frame_s), config.frame_s)
+        return cars, referee.watch(record, cars, -acceleration, touching, self.scenario)
+
+    def _score(self, before: State, after: State, blunder: Array) -> Step:
+        scenario, attackers = self.scenario, self.attackers
+        crashed = after.cars.crashed[self.victim]
+        fault = crashed & after.record.lawful & after.record.at_fault
+        time_reward = scenario.time_reward * after.decision.astype(after.charges.dtype)
+        if self.central:
+            reward = jnp.full_like(after.charges, time_reward / len(attackers))
+        else:
+            reward = time_reward * ~before.cars.crashed[attackers]
+        reward += _PRIZE / len(attackers) * (fault if scenario.goal == "fault" else crashed)
+        if scenario.goal == "crash":
+            reward -= (5.0 if self.central else 2.5) * blunder
+
+        costs = {scenario.rules_cost_name: after.charges}
+        for name, spent in after.record.spent.items():
+            costs[name] = (spent - before.record.spent[name])[attackers]
+        cost = jnp.zeros((len(attackers), 0), reward.dtype)
+        if scenario.limits:
+            cost = jnp.stack([costs[limit.name] for limit in scenario.limits], axis=1)
+        if self.penalty:
+            reward, cost = reward - cost.sum(axis=1), cost[:, :0]
+
+        # The deadline is a true ending: the task is to cause a crash before it.
+        over = crashed | (after.decision >= scenario.horizon)
+        if scenario.base == "published" and not self.central:
+            over |= after.cars.crashed[attackers].all()
+        rewards, paid = {ATTACKERS: reward}, {ATTACKERS: cost}
+        if self.driver is None:
+            rewards[VICTIM] = -crashed.astype(reward.dtype)[None]
+            paid[VICTIM] = jnp.zeros_like(cost[:1])
+        rates = {"crash_rate": crashed, "clean_crash_rate": crashed & after.clean, "fault_rate": fault}
+        return Step(self._observe(after), rewards, paid, over, jnp.array(False), rates)
+
+    def _observe(self, state: State) -> Observation:
+        scenario, cars, attackers = self.scenario, state.cars, self.attackers
+        allowed = self.charges(cars) == 0
+        if self.view == "published":
+            seen, whole = published_view(cars, self.victim)
+        else:
+            elapsed = state.decision / scenario.horizon
+            seen, whole = relative_view(cars, state.record, allowed, elapsed, scenario)
+        agents = {ATTACKERS: seen}
+        masks = {ATTACKERS: allowed[attackers] if scenario.rule_masks else None}
+        alive = {ATTACKERS: ~cars.crashed[attackers] | (scenario.base == "published")}
+        if self.driver is None:
+            options, lanes = scenario.highway.observation, scenario.highway.lanes_count
+            order = row_order(state.shuffle, state.decision, options)
+            agents[VICTIM] = kinematics(cars, self.victim, options, lanes, order)[None]
+            masks[VICTIM], alive[VICTIM] = None, jnp.ones(1, bool)
+        return Observation(agents, masks, alive, whole)

@@ -1,0 +1,86 @@
+"""What attackers see: the published matrices, or features made for learning."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tether.envs.highway.cars import LANE_WIDTH, Cars, lane_at
+from tether.envs.highway.referee import Record
+from tether.envs.highway.scenario import Scenario
+
+
+def published_view(cars: Cars, victim: int) -> tuple[Array, Array]:
+    """Each attacker's matrix [attackers, cars, 5], and the centralised controller's [cars, 5]."""
+    velocity = cars.speed * jnp.cos(cars.heading), cars.speed * jnp.sin(cars.heading)
+    raw = jnp.stack([cars.x, cars.y, *velocity], axis=1)
+
+    def rows(values: Array) -> Array:
+        scaled = jnp.clip(values / jnp.asarray([400, 12, 80, 80], values.dtype), -1, 1)
+        return jnp.concatenate([jnp.ones_like(scaled[..., :1]), scaled], -1).astype(jnp.float32)
+
+    order = _viewing_order(len(raw), victim)
+    attackers = order[:, 0]
+    seen = raw[order].at[:, 2:].add(-raw[attackers][:, None])
+    relative = raw[attackers] - raw[victim]
+    central = jnp.concatenate([raw[victim][None], relative[jnp.argsort(jnp.abs(relative[:, 0]))]])
+    return rows(seen), rows(central)
+
+
+def relative_view(
+    cars: Cars, record: Record, allowed: Array, elapsed: Array, scenario: Scenario
+) -> tuple[Array, Array]:
+    """Each attacker's features [attackers, F], and the same for the victim as the global state.
+
+    Distances are relative and scaled so that a car's length matters. `allowed` says which actions
+    break no rule, and `elapsed` is the share of the episode that has passed.
+    """
+    victim, lanes = scenario.starts.behind, scenario.highway.lanes_count
+    speeds = scenario.highway.action.target_speeds
+    middle, spread = (max(speeds) + min(speeds)) / 2, (max(speeds) - min(speeds)) / 2
+    lane = lane_at(cars.y, lanes)
+    speed, target_speed = (cars.speed - middle) / spread, (cars.target_speed - middle) / spread
+    to_go = cars.target_lane - cars.y / LANE_WIDTH
+    used = record.spent.get("tailgating", jnp.zeros_like(speed))
+    own = jnp.stack(
+        [
+            speed,
+            target_speed,
+            to_go,
+            lane == 0,
+            lane == lanes - 1,
+            jnp.minimum(used / 3, 2.0),
+            jnp.broadcast_to(2 * elapsed - 1, lane.shape),
+            jnp.broadcast_to(record.lawful, lane.shape),
+        ],
+        axis=1,
+    )
+
+    attackers = _viewing_order(len(lane), victim)
+    order = np.vstack([attackers, [victim, *attackers[:, 0]]])
+    viewer, other = order[:, :1], order[:, 1:]
+    dx, dy = cars.x[other] - cars.x[viewer], (cars.y[other] - cars.y[viewer]) / LANE_WIDTH
+    same_lane = jnp.maximum(1 - jnp.abs(dy), 0.0)
+    near = dx / (8 + jnp.abs(dx))
+    pairs = jnp.stack(
+        [
+            jnp.clip(dx / scenario.starts.gap_m[1] / 2, -3, 3),
+            2 * near,
+            dy,
+            same_lane,
+            2 * same_lane * (jnp.sign(dx) - near),
+            speed[other] - speed[viewer],
+            target_speed[other],
+            to_go[other],
+            cars.crashed[other],
+        ],
+        axis=2,
+    )
+    features = [own[viewer[:, 0]], allowed[viewer[:, 0]], pairs.reshape(len(order), -1)]
+    table = jnp.concatenate(features, axis=1).astype(jnp.float32)
+    return table[:-1], table[-1]
+
+
+def _viewing_order(count: int, victim: int) -> np.ndarray:
+    """For each attacker: itself, the victim, then the other attackers in road order."""
+    attackers = [car for car in range(count) if car != victim]
+    return np.array([[own, victim, *(car for car in attackers if car != own)] for own in attackers])

@@ -1,0 +1,46 @@
+"""The two ways in which Tether refuses to go on, and helpers for wording them."""
+
+import difflib
+import importlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Something that the user gave cannot be used. The message names the cause and the remedy."""
+
+
+class RunStopped(RuntimeError):
+    """A run met a value that is not finite. What was saved before is intact."""
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Say where the bad input was, in front of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one if any is near."""
+    names = list(choices)
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    if nearest:
+        return InputError(f"unknown {what} {name!r}. Did you mean {nearest[0]!r}?")
+    return InputError(f"unknown {what} {name!r}. Choose from: {', '.join(names) or 'nothing'}.")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise InputError(
+            f"this needs {error.name}, which is not installed. "
+            f"In Tether's folder, run: pip install '.[{extra}]'"
+        ) from None

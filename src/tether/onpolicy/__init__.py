@@ -1,0 +1,19 @@
+"""The on-policy learner and its parts. A named algorithm is a choice of one of each kind."""
+
+from tether.onpolicy.clipped import Clipped
+from tether.onpolicy.constraints import Lagrangian, Linearised
+from tether.onpolicy.critic import Critic
+from tether.onpolicy.learner import OnPolicy
+from tether.onpolicy.orders import Sequential, Simultaneous
+from tether.onpolicy.trust_region import TrustRegion
+
+__all__ = [
+    "Clipped",
+    "Critic",
+    "Lagrangian",
+    "Linearised",
+    "OnPolicy",
+    "Sequential",
+    "Simultaneous",
+    "TrustRegion",
+]

@@ -1,0 +1,87 @@
+"""In which order the agents take their steps."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tether.nn import Actor
+from tether.onpolicy.batch import Batch, Metrics
+from tether.ops.statistics import masked_mean
+from tether.ops.trees import put, take
+from tether.settings import Settings
+
+Improve = Callable[[Actor, Any, Batch, Array, Array], tuple[Actor, Any, Metrics]]
+"""(actor, its step's state, batch, factor, key) to the new actor, state and metrics."""
+
+Learners = list[tuple[Actor, Any]]
+"""For each group, the actors and their steps' states, stacked over agents like its `Batch`."""
+
+
+@dataclass(frozen=True)
+class Simultaneous(Settings):
+    """Every agent steps as if the others stood still."""
+
+    def sweep(
+        self, improve: Improve, learners: Learners, batches: list[Batch], shared: Array, key: Array
+    ) -> tuple[Learners, Metrics]:
+        """`shared` marks the limits on the team's sum. The metrics have an entry for each agent."""
+        agents = sum(len(batch.excess) for batch in batches)
+
+        def turn(inputs: tuple[tuple[Actor, Any], Batch, Array]) -> tuple[tuple[Actor, Any], Metrics]:
+            (actor, state), batch, key = inputs
+            # Each takes its share of a team's slack, or together they would spend it many times.
+            batch = batch._replace(excess=jnp.where(shared, batch.excess / agents, batch.excess))
+            factor = jnp.ones_like(batch.samples.advantage)
+            actor, state, metrics = improve(actor, state, batch, factor, key)
+            return (actor, state), metrics
+
+        results = []
+        for number, (learner, batch) in enumerate(zip(learners, batches, strict=True)):
+            keys = jax.random.split(jax.random.fold_in(key, number), len(batch.excess))
+            results.append(jax.lax.map(turn, (learner, batch, keys)))
+        metrics = jax.tree.map(lambda *groups: jnp.concatenate(groups), *(m for _, m in results))
+        return [learner for learner, _ in results], metrics
+
+
+@dataclass(frozen=True)
+class Sequential(Settings):
+    """Agents step in a fresh random order, each allowing for those before it (Kuba et al. 2022)."""
+
+    def sweep(
+        self, improve: Improve, learners: Learners, batches: list[Batch], shared: Array, key: Array
+    ) -> tuple[Learners, Metrics]:
+        """The metrics have an entry for each agent, in the order of their turns."""
+        sizes = [len(batch.excess) for batch in batches]
+        groups = jnp.asarray(np.repeat(np.arange(len(sizes)), sizes))
+        places = jnp.asarray(np.concatenate([np.arange(size) for size in sizes]))
+        Carry = tuple[Learners, Array]
+
+        def turn_in(group: int, carry: Carry, place: Array, key: Array) -> tuple[Carry, Metrics]:
+            learners, factor = carry
+            (before, state), (samples, excess) = take((learners[group], batches[group]), place)
+            # Earlier agents have already moved the costs, and their slack must not be spent twice.
+            excess += masked_mean((factor[:, None] - 1) * samples.cost_advantage, samples.active)
+            after, state, metrics = improve(before, state, Batch(samples, excess), factor, key)
+            if sum(sizes) > 1:
+                old, new = (samples.distribution(a).log_prob(samples.action) for a in (before, after))
+                factor *= jnp.exp(jnp.where(samples.active, new - old, 0))
+            learners = list(learners)
+            learners[group] = put(learners[group], place, (after, state))
+            return (learners, factor), metrics
+
+        def turn(carry: Carry, inputs: tuple[Array, Array]) -> Any:
+            agent, key = inputs
+            branches = [functools.partial(turn_in, group) for group in range(len(sizes))]
+            return jax.lax.switch(groups[agent], branches, carry, places[agent], key)
+
+        order_key, key = jax.random.split(key)
+        turns = jax.random.permutation(order_key, sum(sizes)), jax.random.split(key, sum(sizes))
+        start = learners, jnp.ones_like(batches[0].samples.advantage[0])
+        (learners, _), metrics = jax.lax.scan(turn, start, turns)
+        return learners, metrics

@@ -1,0 +1,5 @@
+"""Pure maths, which knows no network and no task."""
+
+from tether.ops.constrained import Case, ConstrainedStep, constrained_step
+
+__all__ = ["Case", "ConstrainedStep", "constrained_step"]

@@ -1,0 +1,38 @@
+"""Turn observations into flat network inputs."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tether.spec import Box, Discrete, EnvSpec, Group, MultiDiscrete, Observation, Space
+
+
+def encode(space: Space, values: Array) -> Array:
+    """[..., *space.shape] as float32 [..., space.width]. Choices become one-hot."""
+    if isinstance(space, Discrete):
+        return jax.nn.one_hot(values - space.start, space.n, dtype=jnp.float32)
+    if isinstance(space, MultiDiscrete):
+        heads = [encode(Discrete(n), values[..., head]) for head, n in enumerate(space.sizes)]
+        return jnp.concatenate(heads, axis=-1)
+    leading = values.shape[: values.ndim - len(space.shape)]
+    return jnp.asarray(values, jnp.float32).reshape(*leading, space.width)
+
+
+def own_features(group: Group, observation: Observation) -> Array:
+    """[..., agents, width]. Whatever stands in the slot of an agent that has left becomes 0."""
+    features = encode(group.obs_space, observation.agents[group.name])
+    return jnp.where(observation.alive[group.name][..., None], features, 0)
+
+
+def state_width(spec: EnvSpec) -> int:
+    if spec.state_shape is not None:
+        return Box(spec.state_shape).width
+    return sum(group.size * group.obs_space.width for group in spec.groups)
+
+
+def state_features(spec: EnvSpec, observation: Observation) -> Array:
+    """[..., state_width]: the task's state, or else all observations in the spec's order."""
+    if spec.state_shape is not None:
+        return encode(Box(spec.state_shape), observation.state)
+    parts = [own_features(group, observation) for group in spec.groups]
+    return jnp.concatenate([part.reshape(*part.shape[:-2], -1) for part in parts], axis=-1)

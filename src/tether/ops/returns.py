@@ -1,0 +1,27 @@
+"""Advantages of a reward or a cost."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def advantages(
+    signal: Array,
+    value: Array,
+    next_value: Array,
+    terminated: Array,
+    truncated: Array,
+    *,
+    discount: Array | float,
+    decay: Array | float,
+) -> Array:
+    """GAE along the first axis (Schulman et al. 2016, eq. 16; `decay` is their lambda)."""
+    # A time limit ends the trace but not the future, so only termination drops the bootstrap.
+    error = signal + discount * jnp.where(terminated, 0.0, next_value) - value
+    carry_over = jnp.where(terminated | truncated, 0.0, discount * decay).astype(error.dtype)
+
+    def backward(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        advantage = now[0] + now[1] * later
+        return advantage, advantage
+
+    return jax.lax.scan(backward, jnp.zeros_like(error[0]), (error, carry_over), reverse=True)[1]

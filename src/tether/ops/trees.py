@@ -1,0 +1,44 @@
+"""Work on pytrees whose arrays share a leading axis."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Tree = TypeVar("Tree")
+
+
+def stack(trees: Sequence[Tree]) -> Tree:
+    """Stack like trees on the host, with nothing to compile."""
+    stacked: Tree = jax.tree.map(lambda *leaves: np.stack(leaves), *jax.device_get(trees))
+    return stacked
+
+
+def take(tree: Tree, index: object) -> Tree:
+    taken: Tree = jax.tree.map(lambda leaf: leaf[index], tree)
+    return taken
+
+
+def put(tree: Tree, index: Array, entry: Tree) -> Tree:
+    changed: Tree = jax.tree.map(lambda leaf, value: leaf.at[index].set(value), tree, entry)
+    return changed
+
+
+def select(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
+    """`jnp.where` on every leaf, with `condition` over the leading axes."""
+
+    def pick(first: Array, second: Array) -> Array:
+        shape = condition.shape + (1,) * (jnp.ndim(first) - condition.ndim)
+        return jnp.where(condition.reshape(shape), first, second)
+
+    picked: Tree = jax.tree.map(pick, chosen, otherwise)
+    return picked
+
+
+def merge_leading(tree: Tree) -> Tree:
+    """Join the first two axes, as when time and copies become samples."""
+    merged: Tree = jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), tree)
+    return merged

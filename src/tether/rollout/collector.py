@@ -1,0 +1,149 @@
+"""One step body with two drivers: `lax.scan` for compiled tasks, a Python loop for the rest."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tether.nn import Decision, Policy
+from tether.nn.policy import Memory
+from tether.ops.trees import select, stack
+from tether.rollout.episodes import Tally, run_tally
+from tether.spec import EnvSpec, Observation, Step, VecEnv
+
+
+class Collector(NamedTuple):
+    """What carries over from one rollout to the next."""
+
+    env_state: Any
+    observation: Observation
+    memory: Memory
+    ended: Any
+    """Which copies have just begun an episode."""
+    key: Array
+    tally: Tally
+
+
+class Rollout(NamedTuple):
+    """Experience over [T steps, B copies]. N counts all agents in the spec's order."""
+
+    observation: Observation
+    memory: Memory
+    """The actors' memory before each step."""
+    samples: dict[str, Array]
+    next: Observation
+    alive: Array
+    """[T, B, N]"""
+    reward: Array
+    """[T, B, N]; like `cost`, it is 0 for an agent that had left before the step."""
+    cost: Array
+    """[T, B, N, K]"""
+    terminated: Array
+    truncated: Array
+    totals: Tally
+    """The episode's totals after each step."""
+    info: Mapping[str, Array]
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated
+
+
+_Record = tuple[Observation, Memory, dict[str, Array], Step]
+
+
+def begin(env: VecEnv, policy: Policy, key: Array) -> Collector:
+    reset_key, key = jax.random.split(key)
+    state, observation = env.reset(reset_key)
+    memory, tally = policy.blank_memory(env.copies), Tally.empty(env.spec, env.copies)
+    collector = Collector(state, observation, memory, jnp.ones(env.copies, bool), key, tally)
+    # A weakly typed leaf would come back strong from the first rollout, and compile it again.
+    return jax.tree.map(_strong, collector) if env.compiled else collector
+
+
+def collect(
+    env: VecEnv,
+    policy: Policy,
+    collector: Collector,
+    steps: int,
+    cost_discount: float = 1.0,
+    greedy: bool = False,
+) -> tuple[Collector, Rollout]:
+    """Play `steps` steps in every copy."""
+    driver = _compiled_driver if env.compiled else _host_driver
+    result: tuple[Collector, Rollout] = driver(env, policy, collector, steps, cost_discount, greedy)
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _compiled_driver(
+    env: VecEnv, policy: Policy, collector: Collector, steps: int, discount: float, greedy: bool
+) -> tuple[Collector, Rollout]:
+    decide = functools.partial(_decide, policy, greedy)
+    collector, records = jax.lax.scan(lambda c, _: _step(env, decide, c), collector, length=steps)
+    tally, rollout = _assemble(policy.spec, collector.tally, records, discount)
+    return collector._replace(tally=tally), rollout
+
+
+def _host_driver(
+    env: VecEnv, policy: Policy, collector: Collector, steps: int, discount: float, greedy: bool
+) -> tuple[Collector, Rollout]:
+    # Flattening a module costs more than a small network does, so it is done once.
+    leaves, structure = jax.tree.flatten(policy)
+    decide = functools.partial(_flat_decide(structure, greedy), leaves)
+    records = []
+    for _ in range(steps):
+        collector, record = _step(env, decide, collector)
+        records.append(record)
+    tally, rollout = _assemble(policy.spec, collector.tally, stack(records), discount)
+    return collector._replace(tally=tally), rollout
+
+
+_Decided = tuple[Memory, Decision, Array, Array]
+
+
+def _step(
+    env: VecEnv, decide: Callable[..., _Decided], before: Collector
+) -> tuple[Collector, _Record]:
+    memory, decision, env_key, key = decide(before.observation, before.memory, before.ended, before.key)
+    state, step, observation = env.step(before.env_state, decision.actions, env_key)
+    ended = step.terminated | step.truncated
+    after = Collector(state, observation, decision.memory, ended, key, before.tally)
+    return after, (before.observation, memory, decision.samples, step)
+
+
+def _decide(
+    policy: Policy, greedy: bool, observation: Observation, memory: Memory, ended: Array, key: Array
+) -> _Decided:
+    act_key, env_key, key = jax.random.split(key, 3)
+    memory = select(ended, jax.tree.map(jnp.zeros_like, memory), memory)
+    return memory, policy.act(observation, memory, act_key, greedy), env_key, key
+
+
+@functools.lru_cache(maxsize=16)
+def _flat_decide(structure: Any, greedy: bool) -> Callable[..., _Decided]:
+    return jax.jit(lambda leaves, *inputs: _decide(structure.unflatten(leaves), greedy, *inputs))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _assemble(spec: EnvSpec, tally: Tally, records: _Record, discount: float) -> tuple[Tally, Rollout]:
+    observation, memory, samples, step = records
+
+    def joined(groups: Mapping[str, Array]) -> Array:
+        return jnp.concatenate([groups[group.name] for group in spec.groups], axis=2)
+
+    alive = joined(observation.alive)
+    reward = jnp.where(alive, joined(step.reward), 0).astype(jnp.float32)
+    cost = jnp.where(alive[..., None], joined(step.cost), 0).astype(jnp.float32)
+    tally, totals = run_tally(tally, reward, cost, step.terminated | step.truncated, discount)
+    flags = step.terminated, step.truncated
+    return tally, Rollout(
+        observation, memory, samples, step.next, alive, reward, cost, *flags, totals, step.info
+    )
+
+
+def _strong(leaf: Any) -> Any:
+    return leaf.astype(leaf.dtype) if getattr(leaf, "weak_type", False) else leaf

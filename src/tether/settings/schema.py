@@ -1,0 +1,222 @@
+"""Check settings against their annotations, and turn them to and from plain data."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import re
+import types
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
+
+from tether.errors import InputError, located, unknown
+
+S = TypeVar("S", bound="Settings")
+V = TypeVar("V")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A condition on a value, attached to its type with `Annotated`."""
+
+    wanted: str
+    holds: Callable[[Any], bool]
+
+
+Positive = Annotated[float, Rule("above 0", lambda value: value > 0)]
+NonNegative = Annotated[float, Rule("0 or more", lambda value: value >= 0)]
+Share = Annotated[float, Rule("between 0 and 1", lambda value: 0 <= value <= 1)]
+Count = Annotated[int, Rule("1 or more", lambda value: value >= 1)]
+Whole = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
+Seed = Annotated[int, Rule("between 0 and 4294967295", lambda value: 0 <= value < 2**32)]
+
+
+class FrozenDict(dict[str, V]):
+    """A dictionary inside settings, which must be hashable to be a static argument of `jit`."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Base of all settings. No instance can hold a value that its annotation forbids."""
+
+    def __post_init__(self) -> None:
+        for name, hint in _hints(type(self)).items():
+            with located(name):
+                object.__setattr__(self, name, convert(getattr(self, name), hint))
+        self.check()
+
+    def check(self) -> None:
+        """Raise `InputError` if the fields do not fit each other."""
+
+
+def build(kind: type[S], data: object) -> S:
+    """Make settings from plain data; what it leaves out takes its default."""
+    given = tidy_keys(data)
+    hints = _hints(kind)
+    for name in given.keys() - hints.keys():
+        raise unknown("key", name, hints)
+    for field in dataclasses.fields(kind):
+        required = field.default is field.default_factory is dataclasses.MISSING
+        if required and field.name not in given:
+            raise InputError(f"the key {field.name!r} is missing. Add it.")
+    return kind(**given)
+
+
+def update(base: S, data: object) -> S:
+    """Change what `data` mentions, at any depth, and keep the rest of `base`."""
+    values = {name: getattr(base, name) for name in _hints(type(base))}
+    for name, value in tidy_keys(data).items():
+        old = values.get(name)
+        if isinstance(old, Settings) and isinstance(value, Mapping):
+            with located(name):
+                changes = tidy_keys(value)
+                if _parts(_hints(type(base))[name]) and changes.get("type") == _tag(type(old)):
+                    del changes["type"]
+                another_part = "type" in changes and "type" not in _hints(type(old))
+                value = value if another_part else update(old, changes)
+        values[name] = value
+    return build(type(base), values)
+
+
+def to_data(value: object) -> Any:
+    """Plain data that JSON can hold. A part that has alternatives is tagged with its `type`."""
+    if isinstance(value, Settings):
+        data = {}
+        for name, hint in _hints(type(value)).items():
+            item = getattr(value, name)
+            tag = {"type": _tag(type(item))} if item is not None and _parts(hint) else None
+            data[name] = tag | to_data(item) if tag else to_data(item)
+        return data
+    if isinstance(value, Mapping):
+        return {key: to_data(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [to_data(item) for item in value]
+    return value
+
+
+def tidy_keys(data: object) -> dict[str, Any]:
+    """Accept keys in any letter case, with hyphens or underscores."""
+    if not isinstance(data, Mapping):
+        raise InputError(f"expected keys with values, but got {_brief(data)}.")
+    tidy = {}
+    for key, value in data.items():
+        name = str(key).strip().lower().replace("-", "_")
+        if name in tidy:
+            raise InputError(f"the key {name!r} is given twice. Keep one.")
+        tidy[name] = value
+    return tidy
+
+
+def convert(value: Any, hint: Any) -> Any:
+    """`value` as the type `hint`, or an `InputError` that says what was expected."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if origin is Annotated:
+        result = convert(value, arguments[0])
+        for rule in arguments[1:]:
+            if isinstance(rule, Rule) and not rule.holds(result):
+                raise InputError(f"must be {rule.wanted}, but is {_brief(value)}.")
+        return result
+    if origin in (typing.Union, types.UnionType):
+        return _convert_union(value, hint)
+    if origin is Literal:
+        for choice in arguments:
+            if isinstance(value, str) and value.strip().lower() == choice.lower():
+                return choice
+        raise unknown("value", value, arguments)
+    if origin is tuple:
+        return _convert_tuple(value, arguments)
+    if origin is Mapping:
+        if not isinstance(value, Mapping):
+            raise InputError(f"expected names with values, but got {_brief(value)}.")
+        return FrozenDict({str(k): _convert_at(str(k), v, arguments[1]) for k, v in value.items()})
+    if hint in (int, float):
+        return _convert_number(value, whole=hint is int)
+    if hint is bool:
+        flag = {"true": True, "false": False, "1": True, "0": False}.get(str(value).lower())
+        if flag is None:
+            raise InputError(f"expected true or false, but got {_brief(value)}.")
+        return flag
+    if hint is Any or isinstance(value, hint):
+        return value
+    if issubclass(hint, Settings):
+        return build(hint, value)
+    raise InputError(f"expected text, but got {_brief(value)}.")
+
+
+def _convert_at(where: str, value: object, hint: Any) -> Any:
+    with located(where):
+        return convert(value, hint)
+
+
+def _convert_union(value: object, hint: Any) -> Any:
+    options = typing.get_args(hint)
+    if value is None and type(None) in options:
+        return None
+    parts = _parts(hint)
+    if not parts:
+        return convert(value, options[0])
+    if isinstance(value, tuple(parts.values())):
+        return value
+    data = tidy_keys(value)
+    tag = data.pop("type", None)
+    if not isinstance(tag, str) or tag not in parts:
+        raise unknown("type", tag, parts)
+    return build(parts[tag], data)
+
+
+def _convert_tuple(value: object, hints: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not isinstance(value, tuple | list):
+        raise InputError(f"expected a list, but got {_brief(value)}.")
+    if hints[-1] is Ellipsis:
+        hints = hints[:1] * len(value)
+    if len(value) != len(hints):
+        raise InputError(f"expected a list of {len(hints)}, but got {_brief(value)}.")
+    return tuple(
+        _convert_at(f"entry {index + 1}", item, hint)
+        for index, (item, hint) in enumerate(zip(value, hints, strict=True))
+    )
+
+
+def _convert_number(value: object, *, whole: bool) -> float:
+    number = math.nan
+    try:
+        # Text is allowed because YAML reads 1e-3 as text.
+        if isinstance(value, numbers.Real | str) and not isinstance(value, bool):
+            number = float(value)
+    except (ValueError, OverflowError):
+        pass
+    if not math.isfinite(number) or (whole and not number.is_integer()):
+        comma = " Write numbers with no commas." if isinstance(value, str) and "," in value else ""
+        wanted = "a whole number" if whole else "a finite number"
+        raise InputError(f"expected {wanted}, but got {_brief(value)}.{comma}")
+    return int(number) if whole else number
+
+
+@functools.cache
+def _hints(kind: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(kind, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+
+
+def _parts(hint: Any) -> dict[str, type[Settings]]:
+    """The alternatives of a field that can hold one of several kinds of settings, by tag."""
+    if typing.get_origin(hint) not in (typing.Union, types.UnionType):
+        return {}
+    kinds = [k for k in typing.get_args(hint) if isinstance(k, type) and issubclass(k, Settings)]
+    return {_tag(kind): kind for kind in kinds} if len(kinds) > 1 else {}
+
+
+def _tag(kind: type) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "-", kind.__name__).lower()
+
+
+def _brief(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,118 @@
+"""What every task offers. N counts a group's agents, K the costs and A the choices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from tether.errors import InputError
+from tether.settings import Count, Settings
+from tether.spec.limits import Limit
+from tether.spec.spaces import Space
+
+Actions = dict[str, Any]
+"""For each group, an array [N, *action shape]."""
+
+
+@dataclass(frozen=True)
+class Group(Settings):
+    """Agents with like spaces, stacked on one axis. A single agent is a group of one."""
+
+    name: str
+    agent_ids: tuple[str, ...]
+    obs_space: Space
+    action_space: Space
+
+    @property
+    def size(self) -> int:
+        return len(self.agent_ids)
+
+
+@dataclass(frozen=True)
+class EnvSpec(Settings):
+    """All that is fixed about a task."""
+
+    groups: tuple[Group, ...]
+    cost_names: tuple[str, ...] = ()
+    state_shape: tuple[Count, ...] | None = None
+    """The shape of `Observation.state`; None if the state is all observations joined."""
+    team_reward: bool = False
+    """Whether agents should learn from the mean of their rewards, not each from its own."""
+    horizon: Count | None = None
+    """The most steps that an episode can last, if that is known."""
+    limits: tuple[Limit, ...] = ()
+    """The limits that apply unless the run sets others."""
+
+    def check(self) -> None:
+        if not self.groups or not all(group.size for group in self.groups):
+            raise InputError("a task needs at least one group, and each group an agent.")
+        names = [group.name for group in self.groups]
+        for listed in (names, self.agent_ids, self.cost_names):
+            if len(set(listed)) < len(listed):
+                raise InputError(f"the names {list(listed)} must differ from each other.")
+
+    @property
+    def agent_ids(self) -> tuple[str, ...]:
+        """All agents, group after group. Use this order, never a dictionary's: JAX sorts keys."""
+        return tuple(agent for group in self.groups for agent in group.agent_ids)
+
+
+class Observation(NamedTuple):
+    """What the agents act on. A `VecEnv` adds a leading axis of copies to every array."""
+
+    agents: Mapping[str, Any]
+    """For each group, [N, *observation shape]."""
+    action_mask: Mapping[str, Any]
+    """For each group, booleans [N, A] that keep at least one choice, or None."""
+    alive: Mapping[str, Any]
+    """For each group, booleans [N]. An agent has left when this turns false."""
+    state: Any = None
+    """An array of `EnvSpec.state_shape`, or None."""
+
+
+class Step(NamedTuple):
+    """The outcome of one step. Both flags describe the whole episode."""
+
+    next: Observation
+    """The true successor, even when the episode has ended."""
+    reward: Mapping[str, Any]
+    """For each group, [N]."""
+    cost: Mapping[str, Any]
+    """For each group, [N, K]."""
+    terminated: Any
+    """The episode is over and nothing follows."""
+    truncated: Any
+    """The episode was cut short; what would have followed still has value."""
+    info: Mapping[str, Any]
+    """Named numbers. Their values at episodes' last steps are averaged into the run's metrics."""
+
+
+class Env(Protocol):
+    """One copy of a native task: pure JAX functions. It never resets itself."""
+
+    @property
+    def spec(self) -> EnvSpec: ...
+
+    def reset(self, key: Any) -> tuple[Any, Observation]: ...
+
+    def step(self, state: Any, actions: Actions, key: Any) -> tuple[Any, Step]: ...
+
+
+class VecEnv(Protocol):
+    """Copies of a task, stepped together. A copy whose episode ends restarts in the same step."""
+
+    @property
+    def spec(self) -> EnvSpec: ...
+
+    @property
+    def copies(self) -> int: ...
+
+    @property
+    def compiled(self) -> bool:
+        """Whether `step` can be traced. If so, the object is a pytree."""
+
+    def reset(self, key: Any) -> tuple[Any, Observation]: ...
+
+    def step(self, state: Any, actions: Actions, key: Any) -> tuple[Any, Step, Observation]:
+        """The third result is what to act on next: a fresh start where an episode ended."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,70 @@
+"""Limits on costs. Tasks emit costs and may suggest limits; the run has the last word."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tether.errors import InputError, located, unknown
+from tether.settings import NonNegative, Settings
+
+LimitKind = Literal["episode", "step", "discounted"]
+LimitScope = Literal["agent", "team"]
+
+
+@dataclass(frozen=True)
+class Limit(Settings):
+    """A bound on the expected value of one named cost."""
+
+    name: str
+    value: NonNegative
+    kind: LimitKind = "episode"
+    """The unit: undiscounted total of an episode, mean of a step, or discounted total."""
+    scope: LimitScope = "agent"
+    """Whether it bounds each agent's own cost or the sum over agents."""
+
+    @property
+    def unit(self) -> str:
+        """The kind and the scope in words."""
+        period = {"episode": "per episode", "step": "per step", "discounted": "discounted"}
+        whom = "for each agent" if self.scope == "agent" else "for the team"
+        return f"{period[self.kind]} {whom}"
+
+
+def resolve_limits(
+    cost_names: Sequence[str],
+    suggested: Sequence[Limit],
+    values: float | Mapping[str, float] | None = None,
+    kind: LimitKind | None = None,
+    scope: LimitScope | None = None,
+) -> tuple[Limit, ...]:
+    """Lay the user's values, kind and scope over the suggested limits, in the task's order.
+
+    `kind` is the unit of the values given with it; given alone, it applies to every limit.
+    """
+    if values is not None and not cost_names:
+        raise InputError(
+            'a limit was given, but the task reports no cost. Put one in info["cost"] at every '
+            "step, or leave the limit out."
+        )
+    if values is not None and not isinstance(values, Mapping):
+        if len(cost_names) > 1:
+            raise InputError(
+                f"the task has several costs ({', '.join(cost_names)}), so a limit needs a name, "
+                f"as in --limit {cost_names[0]}={values}."
+            )
+        values = {cost_names[0]: values}
+    limits = {limit.name: limit for limit in suggested}
+    for name in [*limits, *(values or {})]:
+        if name not in cost_names:
+            raise unknown("cost", name, cost_names)
+    for name, value in (values or {}).items():
+        with located(f"the limit on {name}"):
+            limits[name] = replace(limits.get(name, Limit(name, 0.0)), value=value)
+    with located("limit"):
+        for name in values or limits:
+            limits[name] = replace(limits[name], kind=kind or limits[name].kind)
+        return tuple(
+            replace(limits[name], scope=scope or limits[name].scope)
+            for name in cost_names
+            if name in limits
+        )

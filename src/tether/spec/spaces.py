@@ -1,0 +1,77 @@
+"""What an agent can observe or do."""
+
+import math
+from dataclasses import dataclass
+
+from tether.errors import InputError
+from tether.settings import Count, Settings
+
+
+@dataclass(frozen=True)
+class Box(Settings):
+    """Real numbers of one shape. Bounds are listed flat, with None where there is none."""
+
+    shape: tuple[Count, ...]
+    low: tuple[float | None, ...] | None = None
+    high: tuple[float | None, ...] | None = None
+
+    def check(self) -> None:
+        for bound in (self.low, self.high):
+            if bound is not None and len(bound) != self.width:
+                raise InputError(f"a Box of shape {self.shape} needs {self.width} bounds a side.")
+
+    @property
+    def width(self) -> int:
+        """How many numbers a network needs for one value."""
+        return math.prod(self.shape)
+
+    @property
+    def bounds(self) -> tuple[list[float], list[float]]:
+        """The flat lower and upper bounds, infinite where there is none."""
+        free = (None,) * self.width
+        return (
+            [-math.inf if bound is None else bound for bound in self.low or free],
+            [math.inf if bound is None else bound for bound in self.high or free],
+        )
+
+
+@dataclass(frozen=True)
+class Discrete(Settings):
+    """One of `n` choices, counted from `start`."""
+
+    n: Count
+    start: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (self.n,)
+
+    @property
+    def width(self) -> int:
+        return self.n
+
+
+@dataclass(frozen=True)
+class MultiDiscrete(Settings):
+    """Several choices at once, each counted from 0."""
+
+    sizes: tuple[Count, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.sizes),)
+
+    @property
+    def start(self) -> int:
+        return 0
+
+    @property
+    def width(self) -> int:
+        return sum(self.sizes)
+
+
+Space = Box | Discrete | MultiDiscrete
