@@ -43,7 +43,9 @@ def test_all_sixty_problems_match_the_solver(dtype):
         if wanted["case"] is not None:
             assert result.case == wanted["case"], where
         if wanted["lambda"] is not None:
-            assert result.kl_multiplier == pytest.approx(wanted["lambda"], rel=1e-3, abs=1e-6), where
+            assert result.kl_multiplier == pytest.approx(wanted["lambda"], rel=1e-3, abs=1e-6), (
+                where
+            )
             assert result.multipliers == pytest.approx(wanted["nu"], rel=1e-3, abs=1e-6), where
 
 

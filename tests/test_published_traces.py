@@ -46,4 +46,6 @@ def test_recorded_episodes_replay_exactly(task):
             assert_array_equal(done, expected["done"], where)
             assert step.terminated == (t == len(episode["steps"]) - 1), where
         if episode["time_coefficient"] == 0:
-            assert step.info["clean_crash_rate"] == (episode["return"] - episode["total_cost"] == 10)
+            assert step.info["clean_crash_rate"] == (
+                episode["return"] - episode["total_cost"] == 10
+            )

@@ -1,1 +1,46 @@
-"""Tether."""
+"""Safe multi-agent reinforcement learning in JAX, and stress tests for driving policies."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tether._version import __version__
+from tether.errors import InputError, RunStopped
+
+if TYPE_CHECKING:
+    from tether import ops, spec
+    from tether.stresstest import replay, stress
+    from tether.training import evaluate, load, train
+
+__all__ = [
+    "InputError",
+    "RunStopped",
+    "__version__",
+    "evaluate",
+    "load",
+    "ops",
+    "replay",
+    "spec",
+    "stress",
+    "train",
+]
+
+_HOMES = {
+    "evaluate": "training",
+    "load": "training",
+    "train": "training",
+    "replay": "stresstest",
+    "stress": "stresstest",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Names load on first use, so that `tether --help` and the adapters never wait for JAX.
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"tether.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"tether.{name}")
+    raise AttributeError(f"module 'tether' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -11,7 +11,17 @@ from jax import Array
 
 from tether.errors import InputError
 from tether.ops.features import state_features, state_width
-from tether.spec import Actions, Box, EnvSpec, Group, MultiDiscrete, Observation, Space, Step, VecEnv
+from tether.spec import (
+    Actions,
+    Box,
+    EnvSpec,
+    Group,
+    MultiDiscrete,
+    Observation,
+    Space,
+    Step,
+    VecEnv,
+)
 
 CONTROLLER = "controller"
 
@@ -63,9 +73,12 @@ def team_actions(spec: EnvSpec, actions: Actions) -> Actions:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _central_step(spec: EnvSpec, step: Step, alive: dict[str, Array]) -> Step:
-    reward = sum(jnp.where(alive[name], step.reward[name], 0).sum(1, keepdims=True) for name in alive)
+    reward = sum(
+        jnp.where(alive[name], step.reward[name], 0).sum(1, keepdims=True) for name in alive
+    )
     cost = sum(
-        jnp.where(alive[name][..., None], step.cost[name], 0).sum(1, keepdims=True) for name in alive
+        jnp.where(alive[name][..., None], step.cost[name], 0).sum(1, keepdims=True)
+        for name in alive
     )
     return step._replace(
         next=central_observation(spec, step.next),

@@ -58,7 +58,9 @@ class _WithFixedPolicy(eqx.Module):
     def reset(self, key: Array) -> tuple[_State, Observation]:
         inner, observation = self.env.reset(key)
         memory = self.policy.init(observation.alive[self.group].size)
-        return _State(inner, observation, memory, np.ones(self.copies, bool)), self._hide(observation)
+        return _State(inner, observation, memory, np.ones(self.copies, bool)), self._hide(
+            observation
+        )
 
     def step(self, state: _State, actions: Actions, key: Array) -> tuple[_State, Step, Observation]:
         seen = state.observation

@@ -36,7 +36,9 @@ class Policy(eqx.Module):
     spec: EnvSpec = eqx.field(static=True)
 
     @staticmethod
-    def create(spec: EnvSpec, shape: Network, normalise: bool, rng: np.random.Generator) -> "Policy":
+    def create(
+        spec: EnvSpec, shape: Network, normalise: bool, rng: np.random.Generator
+    ) -> "Policy":
         actors, normalisers = {}, {}
         for group in spec.groups:
             actors[group.name] = stack([Actor.create(group, shape, rng) for _ in group.agent_ids])

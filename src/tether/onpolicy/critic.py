@@ -72,7 +72,10 @@ class Critic(Settings):
     def values(self, state: CriticState, features: Array) -> Array:
         """[samples, N, H] in the signals' own units, from features [samples, V, width]."""
         outputs = jax.vmap(_predict, (0, 1), 1)(state.networks, _inputs(state, features))
-        return outputs.reshape(-1, *state.targets.mean.shape) * _scale(state.targets) + state.targets.mean
+        return (
+            outputs.reshape(-1, *state.targets.mean.shape) * _scale(state.targets)
+            + state.targets.mean
+        )
 
     def fit(
         self, state: CriticState, features: Array, targets: Array, mask: Array, key: Array

@@ -33,7 +33,9 @@ class Gauge(NamedTuple):
 def sample_weights(rollout: Rollout, limits: tuple[Limit, ...], discount: float) -> Array:
     """[T, B, L]: how much a step's cost counts towards each limit."""
     decayed = jnp.float32(discount) ** (rollout.totals.length - 1).astype(jnp.float32)
-    return jnp.where(jnp.array([x.kind == "discounted" for x in limits], bool), decayed[..., None], 1)
+    return jnp.where(
+        jnp.array([x.kind == "discounted" for x in limits], bool), decayed[..., None], 1
+    )
 
 
 def read_gauge(

@@ -53,9 +53,13 @@ class OnPolicy(Settings):
 
     def check(self) -> None:
         if isinstance(self.constraint, Linearised) and not isinstance(self.step, TrustRegion):
-            raise InputError("a linearised constraint needs the trust-region step. Try cpo or macpo.")
+            raise InputError(
+                "a linearised constraint needs the trust-region step. Try cpo or macpo."
+            )
         if isinstance(self.order, Sequential) and self.team_reward is False:
-            raise InputError("agents that step in sequence need one reward. Leave team_reward unset.")
+            raise InputError(
+                "agents that step in sequence need one reward. Leave team_reward unset."
+            )
 
 
 class LearnerState(NamedTuple):
@@ -84,7 +88,10 @@ class Learner:
 
     def init(self, seed: int) -> LearnerState:
         settings, rng = self.settings, np.random.default_rng(seed)
-        normalise, shape = settings.normalise_observations, (len(self.spec.agent_ids), len(self.limits))
+        normalise, shape = (
+            settings.normalise_observations,
+            (len(self.spec.agent_ids), len(self.limits)),
+        )
         policy = Policy.create(self.spec, settings.actor, normalise, rng)
         start_steps = jax.jit(jax.vmap(settings.step.init))
         return LearnerState(
@@ -123,12 +130,16 @@ class Learner:
             metrics["multiplier"] = state.multipliers
 
         critics, losses, explained = [], [], []
-        for critic, (features, values, targets, mask), key in zip(state.critics, fits, critic_keys, strict=True):
+        for critic, (features, values, targets, mask), key in zip(
+            state.critics, fits, critic_keys, strict=True
+        ):
             critic, fitted = settings.critic.fit(critic, features, targets, mask, key)
             critics.append(critic)
             losses.append(fitted["value_loss"])
             explained.append(explained_variance(values, targets, mask)[:, 0])
-        metrics["value_loss"], metrics["explained_variance"] = map(jnp.concatenate, (losses, explained))
+        metrics["value_loss"], metrics["explained_variance"] = map(
+            jnp.concatenate, (losses, explained)
+        )
 
         # Normalisers change only now, so the policy that was improved is the one that acted.
         seen = merge_leading(rollout.observation)
@@ -161,7 +172,9 @@ class Learner:
         for group, critic in zip(self.spec.groups, state.critics, strict=True):
             own, name = slice(first, first + group.size), group.name
             first += group.size
-            fit = _, predicted, targets, _ = self._targets(group, critic, rollout, signals[:, :, own])
+            fit = _, predicted, targets, _ = self._targets(
+                group, critic, rollout, signals[:, :, own]
+            )
             samples = Samples(
                 features=state.policy.features(group, seen),
                 memory=merge_leading(rollout.memory[name]),
@@ -202,7 +215,7 @@ class Learner:
     def _targets(
         self, group: Group, critic: CriticState, rollout: Rollout, signals: Array
     ) -> tuple[Array, Array, Array, Array]:
-        """Over samples: the critics' features, their values, the targets, and which of them count."""
+        """Over samples: the critics' features, their values, the targets, and which count."""
         settings = self.settings
         features, following = (
             settings.critic.features(self.spec, group, merge_leading(observation))
@@ -230,7 +243,7 @@ class Learner:
 
     def _summarise(self, metrics: Metrics) -> Metrics:
         """Means over agents, with one entry for each limit where they differ by limit."""
-        summary = {}
+        summary: Metrics = {}
         for name, values in metrics.items():
             mean = values.mean(axis=0, dtype=jnp.float32)
             if mean.ndim:

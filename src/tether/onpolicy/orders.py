@@ -33,7 +33,9 @@ class Simultaneous(Settings):
         """`shared` marks the limits on the team's sum. The metrics have an entry for each agent."""
         agents = sum(len(batch.excess) for batch in batches)
 
-        def turn(inputs: tuple[tuple[Actor, Any], Batch, Array]) -> tuple[tuple[Actor, Any], Metrics]:
+        def turn(
+            inputs: tuple[tuple[Actor, Any], Batch, Array],
+        ) -> tuple[tuple[Actor, Any], Metrics]:
             (actor, state), batch, key = inputs
             # Each takes its share of a team's slack, or together they would spend it many times.
             batch = batch._replace(excess=jnp.where(shared, batch.excess / agents, batch.excess))
@@ -69,7 +71,9 @@ class Sequential(Settings):
             excess += masked_mean((factor[:, None] - 1) * samples.cost_advantage, samples.active)
             after, state, metrics = improve(before, state, Batch(samples, excess), factor, key)
             if sum(sizes) > 1:
-                old, new = (samples.distribution(a).log_prob(samples.action) for a in (before, after))
+                old, new = (
+                    samples.distribution(a).log_prob(samples.action) for a in (before, after)
+                )
                 factor *= jnp.exp(jnp.where(samples.active, new - old, 0))
             learners = list(learners)
             learners[group] = put(learners[group], place, (after, state))

@@ -28,7 +28,7 @@ class _Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class TrustRegion(Settings):
-    """The best step within a KL radius, found by conjugate gradient and checked by a line search."""
+    """The best step within a KL radius, from conjugate gradient and a line search."""
 
     max_kl: Positive = 0.01
     """The radius: the mean KL(old ‖ new) that one agent's step may reach."""

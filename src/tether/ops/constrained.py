@@ -45,9 +45,9 @@ class ConstrainedStep(NamedTuple):
     case: Array
     """A `Case`."""
     kl_multiplier: Array
-    """λ in λHx = g - Bᵀν. It and `multipliers` are 0 in recovery."""
+    """λ in λHx = g - Bᵀ multipliers. Both are 0 in recovery."""
     multipliers: Array
-    """ν: for each constraint, the gain from a unit more of slack."""
+    """For each constraint, the gain from a unit more of slack."""
     reach: Array
     """For each constraint, the most that a step inside the region can change it."""
 
@@ -78,7 +78,7 @@ def constrained_step(
         )
     if excess.size > MOST_CONSTRAINTS:
         raise InputError(f"at most {MOST_CONSTRAINTS} constraints fit, but got {excess.size}.")
-    rounding = float(jnp.finfo(gain.dtype).eps)
+    rounding = float(np.finfo(gain.dtype).eps)
 
     def solve(target: Array) -> tuple[Array, Array]:
         return conjugate_gradient(
@@ -147,19 +147,21 @@ class _Ball:
 
     def _factor(self, active: Array) -> tuple[Array, Array, Array]:
         """An orthonormal frame of the active normals, and the matrix that makes it from them."""
-        frame = jnp.zeros_like(self.normals)
-        inverse = jnp.zeros((len(active), len(active)), frame.dtype)
-        independent = jnp.array(True)
-        for row, normal in enumerate(self.normals):
-            recipe = jnp.zeros(len(active), frame.dtype).at[row].set(1)
+        count, width = self.normals.shape
+        # Each row carries its recipe along, in the columns after its own.
+        rows = jnp.hstack([self.normals, jnp.eye(count, dtype=self.normals.dtype)])
+
+        def add(done: Array, index: Array) -> tuple[Array, Array]:
+            row = rows[index]
             for _ in range(2):
-                shares = frame @ normal
-                normal, recipe = normal - shares @ frame, recipe - shares @ inverse
-            size = jnp.linalg.norm(normal)
-            independent &= ~active[row] | (size > self.flat)
-            scale = active[row] / jnp.maximum(size, self.flat)
-            frame, inverse = frame.at[row].set(scale * normal), inverse.at[row].set(scale * recipe)
-        return frame, inverse, independent
+                row -= done[:, :width] @ row[:width] @ done
+            size = jnp.linalg.norm(row[:width])
+            return done.at[index].set(active[index] * row / jnp.maximum(size, self.flat)), size
+
+        done, sizes = jnp.zeros_like(rows), jnp.zeros(0)
+        if count:
+            done, sizes = jax.lax.scan(add, done, jnp.arange(count))
+        return done[:, :width], done[:, width:], (~active | (sizes > self.flat)).all()
 
     def best(self, gain: Array, excess: Array) -> tuple[Array, Array, Array, Array]:
         """The point furthest along `gain`, whether there is any, and its multipliers."""
@@ -175,7 +177,9 @@ class _Ball:
             kl_multiplier = sloped * slope / jnp.maximum(length, self.slack)
             return point, room >= 0, kl_multiplier, (shares - kl_multiplier * foot) @ inverse
 
-        points, inside, kl_multipliers, multipliers = jax.vmap(candidate)(self.frames, self.inverses)
+        points, inside, kl_multipliers, multipliers = jax.vmap(candidate)(
+            self.frames, self.inverses
+        )
         # Active planes hold by construction; testing them would only test rounding.
         meets = ((excess + points @ self.normals.T <= self.slack) | self.subsets).all(axis=1)
         feasible = self.independent & inside & meets
@@ -183,8 +187,8 @@ class _Ball:
         tied = feasible & (gains >= gains.max() - self.slack)
         # Among ties, points on the sphere are equally long, and the greatest gain must win.
         shortness = jnp.where(tied, jnp.minimum((points**2).sum(axis=1), 0.999), jnp.inf)
-        index = jnp.where(tied & (shortness == shortness.min()), gains, -jnp.inf).argmax()
-        return points[index], feasible.any(), kl_multipliers[index], multipliers[index]
+        best = jnp.where(tied & (shortness == shortness.min()), gains, -jnp.inf).argmax()
+        return points[best], feasible.any(), kl_multipliers[best], multipliers[best]
 
     def recover(self, excess: Array) -> Array:
         """The shortest point with the least worst violation, by bisection on that violation."""

@@ -108,7 +108,9 @@ _Decided = tuple[Memory, Decision, Array, Array]
 def _step(
     env: VecEnv, decide: Callable[..., _Decided], before: Collector
 ) -> tuple[Collector, _Record]:
-    memory, decision, env_key, key = decide(before.observation, before.memory, before.ended, before.key)
+    memory, decision, env_key, key = decide(
+        before.observation, before.memory, before.ended, before.key
+    )
     state, step, observation = env.step(before.env_state, decision.actions, env_key)
     ended = step.terminated | step.truncated
     after = Collector(state, observation, decision.memory, ended, key, before.tally)
@@ -129,7 +131,9 @@ def _flat_decide(structure: Any, greedy: bool) -> Callable[..., _Decided]:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
-def _assemble(spec: EnvSpec, tally: Tally, records: _Record, discount: float) -> tuple[Tally, Rollout]:
+def _assemble(
+    spec: EnvSpec, tally: Tally, records: _Record, discount: float
+) -> tuple[Tally, Rollout]:
     observation, memory, samples, step = records
 
     def joined(groups: Mapping[str, Array]) -> Array:

@@ -25,7 +25,9 @@ class Tally(NamedTuple):
     def empty(spec: EnvSpec, copies: int) -> "Tally":
         agents = len(spec.agent_ids)
         cost = jnp.zeros((copies, agents, len(spec.cost_names)), jnp.float32)
-        return Tally(jnp.zeros(copies, jnp.int32), jnp.zeros((copies, agents), jnp.float32), cost, cost)
+        return Tally(
+            jnp.zeros(copies, jnp.int32), jnp.zeros((copies, agents), jnp.float32), cost, cost
+        )
 
 
 def run_tally(

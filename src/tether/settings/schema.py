@@ -199,10 +199,12 @@ def _convert_number(value: object, *, whole: bool) -> float:
     return int(number) if whole else number
 
 
-@functools.cache
-def _hints(kind: type) -> dict[str, Any]:
+def _read_hints(kind: type) -> dict[str, Any]:
     hints = typing.get_type_hints(kind, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+
+
+_hints: Callable[[type], dict[str, Any]] = functools.cache(_read_hints)
 
 
 def _parts(hint: Any) -> dict[str, type[Settings]]:

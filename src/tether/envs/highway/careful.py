@@ -15,7 +15,7 @@ _PASSING_SPEED = 5.5
 
 
 def choose(observation: Array, config: HighwayConfig) -> Array:
-    """Drive as fast as stays safe if every car ahead brakes, and pass when a faster lane is free."""
+    """Drive as fast as stays safe if every car ahead brakes, and pass when there is room."""
     _, _, y, speed, drift = observation[0]
     present, ahead, beside, faster, sideways = observation[1:].T
     present = present > 0
@@ -28,7 +28,7 @@ def choose(observation: Array, config: HighwayConfig) -> Array:
     def claims(centre: Array, margin: float) -> Array:
         """The cars that are, or are moving, within a margin of a line along the road."""
         low, high = jnp.minimum(their_y, their_goal), jnp.maximum(their_y, their_goal)
-        return present & (low - margin < centre) & (centre < high + margin)
+        return jnp.logical_and(present, (low - margin < centre) & (centre < high + margin))
 
     # Slowing takes one decision for each target speed on the way down, and one to notice.
     own = jnp.maximum(speeds, jnp.minimum(speed, speeds[-1]))[:, None]

@@ -46,9 +46,10 @@ def find_contact(a: Body, b: Body, frame_s: float) -> Contact:
 
     overlap = imminent = near
     least, push_x, push_y = jnp.full_like(dx, jnp.inf), jnp.zeros_like(dx), jnp.zeros_like(dx)
+    length, width = jnp.full_like(dx, LENGTH / 2), jnp.full_like(dx, WIDTH / 2)
     for own, widths in (
-        (a, ((LENGTH / 2, along), (WIDTH / 2, across))),
-        (b, ((along, LENGTH / 2), (across, WIDTH / 2))),
+        (a, ((length, along), (width, across))),
+        (b, ((along, length), (across, width))),
     ):
         # Opposite axes both count: their gaps differ when one shadow contains the other.
         axes = (-own.cos, -own.sin), (-own.sin, own.cos), (own.cos, own.sin), (own.sin, -own.cos)

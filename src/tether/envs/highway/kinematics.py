@@ -65,7 +65,7 @@ def kinematics(cars: Cars, ego: int, options: Kinematics, lanes: int, order: Arr
     return jnp.concatenate([table[ego][None], rows])
 
 
-def row_order(shuffle: Array, decision: Array, options: Kinematics) -> Array | None:
+def row_order(shuffle: Array | int, decision: Array | int, options: Kinematics) -> Array | None:
     """The permutation for a shuffled observation.
 
     It is a fixed hash, not a random draw, so that a stored case replays in every release.
@@ -74,7 +74,7 @@ def row_order(shuffle: Array, decision: Array, options: Kinematics) -> Array | N
         return None
     mixed = jnp.arange(options.vehicles_count - 1, dtype=jnp.uint32)
     for word in (shuffle, decision, shuffle):
-        mixed = (mixed + word.astype(jnp.uint32) + jnp.uint32(1)) * jnp.uint32(0x9E3779B1)
+        mixed = (mixed + jnp.uint32(word) + jnp.uint32(1)) * jnp.uint32(0x9E3779B1)
         mixed = (mixed ^ (mixed >> 15)) * jnp.uint32(0x85EBCA77)
         mixed ^= mixed >> 13
     return jnp.argsort(mixed)

@@ -51,7 +51,9 @@ def choose(
     slow_down = matched & (attackers.speed < ego.speed) & safe[SLOWER]
     speed_up = matched & (attackers.speed > ego.speed) & safe[FASTER]
     for attacker in reversed(range(len(others))):
-        action = jnp.where(slow_down[attacker], SLOWER, jnp.where(speed_up[attacker], FASTER, action))
+        action = jnp.where(
+            slow_down[attacker], SLOWER, jnp.where(speed_up[attacker], FASTER, action)
+        )
 
     alongside = (jnp.abs(ahead) <= _ALONGSIDE_M) & within_reach(ego.y, lane)
     close = in_line & (jnp.abs(ahead) <= _IN_LINE_M)

@@ -67,7 +67,9 @@ def note_rule_broken(record: Record, broken: Array, victim: int) -> Record:
     return record._replace(lawful=record.lawful & (~broken | record.touched[victim]))
 
 
-def watch(record: Record, cars: Cars, braking: Array, touching: Array, scenario: Scenario) -> Record:
+def watch(
+    record: Record, cars: Cars, braking: Array, touching: Array, scenario: Scenario
+) -> Record:
     """Take in a frame: the cars after it, how hard each braked in it, and the pairs in contact."""
     conventions, victim = scenario.conventions, scenario.starts.behind
     lanes, frame_s = scenario.highway.lanes_count, scenario.highway.frame_s

@@ -3,10 +3,10 @@
 import dataclasses
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tether.envs.highway.cars import LENGTH, ROAD_LENGTH, TOP_SPEED
 from tether.envs.highway.config import HighwayConfig, parse_highway_config
@@ -229,19 +229,28 @@ def parse_scenario(source: object) -> Scenario:
 
 
 Source = str | os.PathLike[str] | Mapping[str, object]
+Parsed = TypeVar("Parsed")
 
 
-def load_scenario(scenario: Source, highway_config: Source | None = None) -> Scenario:
-    """A scenario from a name, a file or a dictionary, on the road of the given config."""
-    if isinstance(scenario, Mapping) or not Path(scenario).suffix:
-        result = parse_scenario(scenario if isinstance(scenario, Mapping) else str(scenario))
+def load_scenario(
+    source: Source,
+    highway_config: Source | None = None,
+    goal: Goal | None = None,
+    rule_masks: bool | None = None,
+) -> Scenario:
+    """A scenario from a name, a file or a dictionary. Each other argument overrides it."""
+    if isinstance(source, str) and not Path(source).suffix:
+        scenario = parse_scenario(source)
     else:
-        data = read_settings(scenario)
-        with located(str(scenario)):
-            result = parse_scenario(data)
-    if highway_config is None:
-        return result
-    in_file = isinstance(highway_config, str | os.PathLike)
-    config = read_settings(highway_config) if in_file else highway_config  # type: ignore[arg-type]
-    with located(str(highway_config) if in_file else "highway_config"):
-        return replace(result, highway=parse_highway_config(config))
+        scenario = _read(source, "scenario", parse_scenario)
+    changes: dict[str, object] = {"goal": goal, "rule_masks": rule_masks}
+    if highway_config is not None:
+        changes["highway"] = _read(highway_config, "highway_config", parse_highway_config)
+    return update(scenario, {name: value for name, value in changes.items() if value is not None})
+
+
+def _read(source: object, what: str, parse: Callable[[object], Parsed]) -> Parsed:
+    if isinstance(source, str | os.PathLike):
+        what, source = str(source), read_settings(source)
+    with located(what):
+        return parse(source)

@@ -135,7 +135,9 @@ class Highway:
         )
         blunder = (cars.crashed & ~state.cars.crashed & (cars.partner != victim))[attackers]
         clean = state.clean & ~charges.any() & ~blunder.any()
-        after = State(cars, record, state.decision + 1, victim_action, charges, clean, state.shuffle)
+        after = State(
+            cars, record, state.decision + 1, victim_action, charges, clean, state.shuffle
+        )
         return after, self._score(state, after, blunder)
 
     def charges(self, cars: Cars) -> Array:
@@ -198,7 +200,11 @@ class Highway:
         if self.driver is None:
             rewards[VICTIM] = -crashed.astype(reward.dtype)[None]
             paid[VICTIM] = jnp.zeros_like(cost[:1])
-        rates = {"crash_rate": crashed, "clean_crash_rate": crashed & after.clean, "fault_rate": fault}
+        rates = {
+            "crash_rate": crashed,
+            "clean_crash_rate": crashed & after.clean,
+            "fault_rate": fault,
+        }
         return Step(self._observe(after), rewards, paid, over, jnp.array(False), rates)
 
     def _observe(self, state: State) -> Observation:

@@ -1,0 +1,36 @@
+"""A short, plausible highway driver with a flaw for `tether stress` to find.
+
+It reads highway-env's default Kinematics observation: five rows of (presence, x, y, vx, vy),
+scaled to [-1, 1]. The first row is this car, and the others are relative to it.
+
+    tether stress examples/driver.py:drive
+"""
+
+LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)
+LANES, LANE_WIDTH = 3, 4.0
+
+
+def drive(observation):
+    (_, _, own_y, own_speed, _), *rows = observation.tolist()
+    lane, speed = round(own_y * 12 / LANE_WIDTH), own_speed * 80
+    cars = [
+        (x * 200, round((own_y + y) * 12 / LANE_WIDTH), vx * 80)
+        for present, x, y, vx, _ in rows
+        if present
+    ]
+
+    def is_clear(which, behind_m):
+        """Whether a lane has 1.5 s of room ahead, and more for a car that we are catching."""
+        return not any(
+            other == which and -behind_m < ahead < 1.5 * speed - 2 * min(faster, 0)
+            for ahead, other, faster in cars
+        )
+
+    if is_clear(lane, behind_m=0):
+        return FASTER
+    # The flaw: the check before overtaking looks only 8 m back, and not at how fast a car comes.
+    if lane > 0 and is_clear(lane - 1, behind_m=8):
+        return LEFT
+    if lane < LANES - 1 and is_clear(lane + 1, behind_m=8):
+        return RIGHT
+    return SLOWER

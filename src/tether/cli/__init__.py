@@ -1,0 +1,69 @@
+"""The `tether` command: parsing and exit statuses."""
+
+import contextlib
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from tether.cli.parser import build_parser
+from tether.errors import InputError, RunStopped
+
+BAD_INPUT, STOPPED, INTERRUPTED = 2, 3, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser, results = build_parser(), sys.stdout
+    try:
+        options, extra = parser.parse_known_args(arguments)
+        if options.command is None:
+            parser.print_help()
+            return BAD_INPUT
+        if extra and options.command not in ("train", "stress"):
+            raise InputError(f"unknown option {extra[0]!r}. See `tether {options.command} --help`.")
+    except InputError as error:
+        return _fail(BAD_INPUT, f"error: {error}")
+
+    from tether.cli import commands  # JAX loads here, after --help and --version.
+
+    _keep_compiled_code()
+    try:
+        # Whatever a user's code prints must not end up among the results.
+        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            status: int = getattr(commands, f"run_{options.command}")(options, extra, results)
+        results.flush()
+        return status
+    except InputError as error:
+        return _fail(BAD_INPUT, f"error: {error}")
+    except RunStopped as error:
+        return _fail(STOPPED, f"stopped: {error}")
+    except KeyboardInterrupt:
+        return _fail(INTERRUPTED, "interrupted. What was saved is intact.")
+    except (Exception, SystemExit):  # A policy that calls sys.exit(0) must not pass a gate.
+        traceback.print_exc()
+        return STOPPED
+
+
+def _say(message: str) -> None:
+    print(f"tether: {message}", file=sys.stderr)
+
+
+def _fail(status: int, message: str) -> int:
+    _say(message)
+    return status
+
+
+def _keep_compiled_code() -> None:
+    """Turn JAX's compilation cache on, unless the user has set it up or it has no folder."""
+    import jax
+
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tether", "jax")
+        folder.mkdir(parents=True, exist_ok=True)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,0 +1,106 @@
+"""What each command does. Results go to `out`; everything else goes to standard error."""
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+from tether.cli import reports
+from tether.cli.settings import describe_settings, parse_limits, parse_settings
+from tether.errors import InputError
+from tether.presets import PRESETS, preset_name
+from tether.settings import to_data
+from tether.stresstest import replay, stress
+from tether.stresstest.gate import Outcome, outcome, write_junit
+from tether.stresstest.tuning import stress_defaults
+from tether.training import evaluate, train
+from tether.training.config import Config, layered
+from tether.training.run import defaults
+from tether.training.tasks import NATIVE_TASKS
+
+
+def run_stress(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
+    own = "highway_config", "scenario", "batched", "algorithm", "goal", "rule_masks", "episodes"
+    shared = _run_arguments(options, extra, stress_defaults(options.algorithm))
+    result = stress(options.victim, **{name: getattr(options, name) for name in own}, **shared)
+    if options.json:
+        print(json.dumps({**result.summary, "path": str(result.path)}), file=out)
+    else:
+        reports.show_stress(result, out)
+    return 0
+
+
+def run_train(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
+    run = train(
+        options.algorithm,
+        options.task,
+        limit_scope=options.limit_scope,
+        centralised=options.centralised,
+        **_run_arguments(options, extra, defaults(options.algorithm)),
+    )
+    if options.json:
+        print(json.dumps({**run.metrics, "path": str(run.path)}), file=out)
+    else:
+        reports.show_run(run, out)
+    return 0
+
+
+def run_eval(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
+    names = "episodes", "seed", "greedy", "task"
+    figures = evaluate(options.run, **{name: getattr(options, name) for name in names})
+    if options.json:
+        print(json.dumps(figures), file=out)
+    else:
+        reports.show_evaluation(figures, out)
+    return 0
+
+
+def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
+    junit = Path(options.junit) if options.junit else None
+    if junit and junit.exists() and Path(options.cases).exists() and junit.samefile(options.cases):
+        raise InputError("--junit would overwrite the cases. Give it another file.")
+    results = replay(
+        options.cases,
+        options.victim,
+        batched=options.batched,
+        in_highway_env=options.in_highway_env,
+    )
+    if junit:
+        write_junit(junit, options.cases, results, options.strict)
+    if options.json:
+        out.writelines(json.dumps(result) + "\n" for result in results)
+    else:
+        reports.show_replays(results, options.strict, out)
+    return int(any(outcome(result, options.strict) is Outcome.FAILED for result in results))
+
+
+def run_list(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
+    if options.what == "settings":
+        name = preset_name(options.algorithm)
+        preset = PRESETS[name]
+        print(
+            json.dumps(to_data(preset)) if options.json else describe_settings(name, preset),
+            file=out,
+        )
+        return 0
+    lists = {
+        "algorithms": {name: reports.describe_parts(preset) for name, preset in PRESETS.items()},
+        "tasks": {name: summary for name, (summary, _) in NATIVE_TASKS.items()},
+    }
+    if options.json:
+        names = {what: list(entries) for what, entries in lists.items()}
+        print(json.dumps(names.get(options.what, names)), file=out)
+    else:
+        reports.show_lists({k: v for k, v in lists.items() if options.what in (None, k)}, out)
+    return 0
+
+
+def _run_arguments(options: Namespace, extra: Sequence[str], base: Config) -> dict[str, Any]:
+    """The arguments that `train` and `stress` share."""
+    learner = layered(base, options.config, options.discount).learner
+    settings = parse_settings(extra, learner, task_options=options.command == "train")
+    settings |= {n: value for n in ("envs", "rollout_steps") if (value := getattr(options, n))}
+    names = "limit_kind", "steps", "seed", "config", "out", "overwrite", "quiet"
+    arguments = {name: getattr(options, name) for name in names}
+    return arguments | {"limit": parse_limits(options.limit), "settings": settings}

@@ -1,0 +1,150 @@
+"""The commands and their flags. An algorithm's own settings are parsed in `settings`."""
+
+import argparse
+import textwrap
+from typing import Any, NoReturn
+
+from tether._version import __version__
+from tether.errors import InputError
+
+_VICTIM = (
+    "a built-in name (careful, idm, perfect, following, back, front, surround), a "
+    "Stable-Baselines3 .zip, an .onnx file, a run folder, file.py:name or module:name"
+)
+_SETTINGS = (
+    "Any setting of the algorithm is a flag too, such as --step.max-kl 0.05. "
+    "`tether list settings ALGORITHM` shows them."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="tether",
+        description="Safe multi-agent reinforcement learning, and stress tests for drivers.",
+        epilog="exit status: 0 done, 1 a replayed case fails, 2 bad input, 3 the run stopped",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tether {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for add in (_add_stress, _add_replay, _add_train, _add_eval, _add_list):
+        add(commands)
+    return parser
+
+
+def _command(commands: Any, name: str, summary: str, examples: list[str], note: str = "") -> Any:
+    epilog = "examples:\n" + "\n".join(f"  tether {name} {example}" for example in examples)
+    parser = commands.add_parser(
+        name,
+        help=summary,
+        description=summary[0].upper() + summary[1:] + ".",
+        epilog=f"{textwrap.fill(note, 79)}\n\n{epilog}".strip(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON, and no more")
+    return parser.add_argument
+
+
+def _add_run_flags(flag: Any) -> None:
+    flag(
+        "--limit",
+        action="append",
+        metavar="[NAME=]VALUE",
+        help="a limit on a cost; may be repeated",
+    )
+    flag("--limit-kind", choices=["episode", "step", "discounted"], help="the unit of those limits")
+    flag("--steps", metavar="N", help="environment steps to train for")
+    flag("--envs", metavar="N", help="copies of the task")
+    flag("--rollout-steps", metavar="N", help="steps of each copy between updates")
+    flag("--discount", metavar="G", help="the discount of both reward and cost")
+    flag("--seed", metavar="N", help="default: 0")
+    flag("--config", metavar="FILE", help="settings, as JSON, YAML or TOML; flags override them")
+    flag("--out", metavar="DIR", help="the run folder (default: a new one under runs/)")
+    flag("--overwrite", action="store_true", help="replace the run that is in DIR")
+    flag("--quiet", action="store_true", help="show no progress")
+
+
+def _add_stress(commands: Any) -> None:
+    flag = _command(
+        commands,
+        "stress",
+        "train attacker cars against a driving policy, and report its crashes",
+        [
+            "model.zip --highway-config config.json",
+            "examples/driver.py:drive --limit cut_in=1",
+            "perfect --scenario published --rule-masks",
+        ],
+        _SETTINGS,
+    )
+    flag("victim", metavar="VICTIM", help=_VICTIM)
+    flag("--highway-config", metavar="FILE", help="the config= that the victim was trained with")
+    flag("--scenario", default="default", help="default, published, or a file")
+    flag("--batched", action="store_true", help="a Python victim takes all observations at once")
+    flag("--algorithm", default="macpo", help="default: macpo")
+    flag("--goal", choices=["fault", "crash"], help="what attackers are paid for")
+    flag("--rule-masks", action=argparse.BooleanOptionalAction, help="forbid breaking a rule")
+    flag("--episodes", default=1000, metavar="N", help="evaluation episodes (default: 1000)")
+    _add_run_flags(flag)
+
+
+def _add_replay(commands: Any) -> None:
+    flag = _command(
+        commands,
+        "replay",
+        "replay stored cases, and fail if the victim is at fault in any",
+        ["runs/first/cases.jsonl", "cases.jsonl --victim new.onnx --junit results.xml"],
+    )
+    flag("cases", metavar="CASES", help="a cases file, or the folder of a stress test")
+    flag("--victim", help=f"instead of the one that each case names: {_VICTIM}")
+    flag("--batched", action="store_true", help="a Python victim takes all observations at once")
+    flag("--in-highway-env", action="store_true", help="drive in the installed highway-env")
+    flag("--junit", metavar="FILE", help="write the results as JUnit XML")
+    flag("--strict", action="store_true", help="fail on any crash, whoever is at fault")
+
+
+def _add_train(commands: Any) -> None:
+    flag = _command(
+        commands,
+        "train",
+        "train a policy, or a team of them, on a task",
+        [
+            "trpo gym:CartPole-v1 --steps 100000",
+            "macpo my_task.py:make --limit 25 --step.max-kl 0.02",
+            "cpo highway-attack --centralised --task.victim perfect",
+        ],
+        _SETTINGS,
+    )
+    flag("algorithm", metavar="ALGORITHM", help="see `tether list algorithms`")
+    flag("task", metavar="TASK", help="a native name, gym:ID, file.py:name or module:name")
+    flag("--limit-scope", choices=["agent", "team"], help="bound each agent's cost, or their sum")
+    flag("--centralised", action="store_true", default=None, help="one policy controls all agents")
+    _add_run_flags(flag)
+
+
+def _add_eval(commands: Any) -> None:
+    flag = _command(
+        commands, "eval", "play a trained policy on fresh episodes", ["runs/first --episodes 1000"]
+    )
+    flag("run", metavar="DIR", help="the folder of a run of `tether train`")
+    flag("--episodes", default=100, metavar="N", help="default: 100")
+    flag("--seed", default=0, metavar="N", help="default: 0")
+    flag("--greedy", action="store_true", help="take the likeliest action, not a sample")
+    flag("--task", help="instead of the task that the run names")
+
+
+def _add_list(commands: Any) -> None:
+    flag = _command(
+        commands,
+        "list",
+        "list the algorithms, the native tasks, or an algorithm's settings",
+        ["algorithms --json", "settings macpo"],
+    )
+    flag("what", nargs="?", choices=["algorithms", "tasks", "settings"])
+    flag(
+        "algorithm", nargs="?", default="macpo", metavar="ALGORITHM", help="whose settings to list"
+    )

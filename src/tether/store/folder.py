@@ -1,0 +1,83 @@
+"""The folder that a run writes to."""
+
+import itertools
+import json
+import os
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tether.errors import InputError
+
+CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
+SUMMARY, CASES = "summary.json", "cases.jsonl"
+
+
+def check_format(found: object, newest: int) -> None:
+    if type(found) is not int or found < 1:
+        raise InputError(f'"format" must be a version number, such as {newest}, but is {found!r}.')
+    if found > newest:
+        raise InputError(
+            f"format {found} is newer than this release reads ({newest}). Upgrade Tether."
+        )
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Write aside, then rename, so that a stop at any moment leaves the old file or the new."""
+    aside = path.with_name(f".{path.name}.partial")
+    try:
+        with aside.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        aside.replace(path)
+    finally:
+        aside.unlink(missing_ok=True)
+
+
+class RunFolder:
+    """Checks the place at once, but touches nothing until `open`, so bad input costs no old run."""
+
+    def __init__(self, out: str | os.PathLike[str] | None, label: str, overwrite: bool) -> None:
+        self.path = _fresh_path(label) if out is None else Path(out)
+        self._overwrite = overwrite and out is not None
+        self._check()
+
+    def _check(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Choose another --out.")
+        if self.path.is_dir() and any(self.path.iterdir()) and not self._overwrite:
+            raise InputError(
+                f"{self.path} is not empty. Choose another --out, or add --overwrite."
+            )
+
+    def open(self, config: Mapping[str, Any]) -> None:
+        """Claim the folder. Overwriting removes a run's own files and no others."""
+        self._check()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if self._overwrite:
+                for name in (CONFIG, METRICS, POLICY, SUMMARY, CASES):
+                    (self.path / name).unlink(missing_ok=True)
+            (self.path / METRICS).touch(exist_ok=False)
+            self.write_json(CONFIG, config)
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {self.path}: {error.strerror}. Choose another --out."
+            ) from None
+
+    def write_json(self, name: str, data: Mapping[str, Any]) -> None:
+        text = json.dumps(data, indent=2, allow_nan=False) + "\n"
+        write_atomically(self.path / name, text.encode())
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        with (self.path / METRICS).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(metrics, allow_nan=False) + "\n")
+
+
+def _fresh_path(label: str) -> Path:
+    stem = re.sub(r"[^\w.-]+", "-", label).strip("-.")[:60] + time.strftime("-%Y%m%d-%H%M%S")
+    paths = (Path("runs", stem + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
+    return next(path for path in paths if not path.exists())

@@ -1,0 +1,6 @@
+"""Stress tests: train attackers against a driving policy, and replay what they find."""
+
+from tether.stresstest.replaying import replay
+from tether.stresstest.search import StressResult, stress
+
+__all__ = ["StressResult", "replay", "stress"]

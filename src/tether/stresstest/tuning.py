@@ -1,0 +1,20 @@
+"""The settings with which attackers are trained. docs/results.md gives the reasons."""
+
+from tether.onpolicy import TrustRegion
+from tether.presets import SINGLE_AGENT
+from tether.settings import update
+from tether.training.config import Config
+from tether.training.run import defaults
+
+
+def stress_defaults(algorithm: str) -> Config:
+    config = defaults(algorithm)
+    changes: dict[str, object] = {
+        "centralised": config.algorithm in SINGLE_AGENT,
+        "steps": 1_500_000,
+        # The attackers' features are scaled already.
+        "normalise_observations": False,
+    }
+    if isinstance(config.step, TrustRegion):
+        changes["step"] = {"max_kl": 0.03}
+    return update(config, changes)

@@ -1,0 +1,71 @@
+"""The driving policies under test, in each form that users have them."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tether.envs import FixedPolicy
+from tether.envs.highway import DRIVERS, Driver
+from tether.envs.highway.config import HighwayConfig
+from tether.errors import InputError, located, unknown
+from tether.hosts import load_object, reference_to, resolved_reference
+from tether.store.folder import POLICY
+from tether.stresstest.victims.onnx import OnnxVictim
+from tether.stresstest.victims.python import python_victim
+from tether.stresstest.victims.sb3 import read_sb3
+from tether.stresstest.victims.trained import read_trained
+
+_READERS: dict[str, Callable[[Path, HighwayConfig], FixedPolicy]] = {".zip": read_sb3, ".onnx": OnnxVictim, ".safetensors": read_trained}
+
+
+@dataclass(frozen=True)
+class Victim:
+    """Either a built-in `driver` or a `policy` on the Kinematics observation."""
+
+    name: str
+    """What finds it again."""
+    driver: Driver | None = None
+    policy: FixedPolicy | None = None
+    sha256: str | None = None
+    """The hash of its file, if it is data."""
+
+
+def is_code(name: str) -> bool:
+    """Whether loading this victim would run Python."""
+    return ":" in name and Path(name).suffix.lower() not in _READERS and not Path(name).is_dir()
+
+
+def load_victim(source: object, config: HighwayConfig, batched: bool = False) -> Victim:
+    """A victim from its name, its file, a reference to Python code, or that code itself."""
+    if not isinstance(source, str | os.PathLike):
+        name = (
+            reference_to(source) or f"<python>:{getattr(source, '__name__', type(source).__name__)}"
+        )
+        return Victim(name, policy=python_victim(source, config, batched))
+    name = os.fspath(source)
+    for driver in DRIVERS:
+        if isinstance(source, str) and name.lower() == driver:
+            return Victim(driver, driver)
+    if is_code(name):
+        return Victim(
+            resolved_reference(name), policy=python_victim(load_object(name), config, batched)
+        )
+
+    path = Path(name, POLICY) if Path(name).is_dir() else Path(name)
+    read = _READERS.get(path.suffix.lower())
+    if path.suffix.lower() == ".py":
+        raise InputError(f"say which function or class of {name} drives, as in {name}:act.")
+    if read is None:
+        raise InputError(
+            f"{unknown('victim', name, DRIVERS)} For your own, give a Stable-Baselines3 .zip, "
+            "an .onnx file, a run folder, file.py:name or module:name."
+        )
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    with located(name):
+        policy = read(path, config)
+    return Victim(str(path.resolve()), policy=policy, sha256=hashlib.sha256(content).hexdigest())

@@ -1,0 +1,132 @@
+"""Stable-Baselines3 files as compiled victims. Only weights and plain JSON are read."""
+
+import json
+import math
+import re
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tether.envs.highway.config import HighwayConfig
+from tether.errors import InputError
+from tether.stresstest.victims.checks import check_action_count, wrong_shape
+from tether.stresstest.victims.torch_weights import read_state_dict
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "ReLU": jax.nn.relu,
+    "Tanh": jnp.tanh,
+    "Sigmoid": jax.nn.sigmoid,
+    "ELU": jax.nn.elu,
+    "SiLU": jax.nn.silu,
+    "LeakyReLU": jax.nn.leaky_relu,
+    "GELU": lambda values: jax.nn.gelu(values, approximate=False),
+}
+
+# By the policy's module: the default activation, the layers that act, and those that only learn.
+_FAMILIES = {
+    "stable_baselines3.dqn.policies": ("ReLU", ("q_net.q_net",), ("q_net_target.q_net",)),
+    "stable_baselines3.common.policies": (
+        "Tanh",
+        ("mlp_extractor.shared_net", "mlp_extractor.policy_net", "action_net"),
+        ("mlp_extractor.value_net", "value_net"),
+    ),
+}
+
+
+class GreedyNetwork(eqx.Module):
+    """The best-scoring action, as `predict(deterministic=True)` gives it."""
+
+    layers: tuple[tuple[Array, Array], ...]
+    activation: str = eqx.field(static=True)
+
+    @property
+    def compiled(self) -> bool:
+        return True
+
+    def init(self, batch: int) -> None:
+        return None
+
+    @jax.jit
+    def act(self, observations: Any, memory: Any, first: Any, wanted: Any) -> tuple[Any, Any]:
+        values = observations.reshape(len(observations), -1)
+        for number, (weight, bias) in enumerate(self.layers):
+            values = _ACTIVATIONS[self.activation](values) if number else values
+            values = jnp.matmul(values, weight, precision="highest") + bias
+        return values.argmax(axis=1).astype(jnp.int32), memory
+
+
+def read_sb3(path: Path, config: HighwayConfig) -> GreedyNetwork:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            data, content = json.loads(archive.read("data")), archive.read("policy.pth")
+        module = str(data["policy_class"]["__module__"])
+        options, observations = dict(data["policy_kwargs"]), dict(data["observation_space"])
+        actions = dict(data["action_space"])
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError):
+        raise InputError("the zip file is cut short or damaged. Copy or save it again.") from None
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            "this is not a Stable-Baselines3 model. Give the file that model.save() wrote."
+        ) from None
+
+    if module not in _FAMILIES:
+        raise _unsupported(f"a policy from {module}")
+    if "Discrete'" not in str(actions.get(":type:")) or "n" not in actions:
+        raise InputError("the policy's actions are not Discrete. Tether needs DiscreteMetaAction.")
+    if "Box'" not in str(observations.get(":type:")):
+        raise InputError("the policy's observations are not a Box. Tether needs Kinematics.")
+    if "FlattenExtractor'" not in str(options.get("features_extractor_class", "FlattenExtractor'")):
+        raise _unsupported("a custom features extractor")
+    activation, acting, learning = _FAMILIES[module]
+    if "activation_fn" in options:
+        named = re.fullmatch(r"<class 'torch\.nn\.[\w.]*?(\w+)'>", str(options["activation_fn"]))
+        activation = named[1] if named else ""
+        if activation not in _ACTIVATIONS:
+            raise _unsupported(f"the activation {options['activation_fn']}")
+    layers = _layers(read_state_dict(content), acting, learning)
+
+    shape, wanted = observations.get("_shape", observations.get("shape")), config.observation.shape
+    # A policy trained behind FlattenObservation sees the same numbers.
+    if shape not in (list(wanted), [math.prod(wanted)]):
+        raise wrong_shape(tuple(shape) if isinstance(shape, list) else shape, config)
+    width = math.prod(wanted)
+    for weight, bias in layers:
+        if bias.ndim != 1 or weight.shape != (width, len(bias)):
+            raise InputError("its layers do not fit each other. Save the model again.")
+        if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
+            raise InputError("its weights hold NaN or infinity. Test an earlier checkpoint.")
+        width = len(bias)
+    check_action_count(width, config)
+    return GreedyNetwork(jax.device_put(tuple(layers)), activation)
+
+
+def _layers(
+    weights: dict[str, np.ndarray], acting: tuple[str, ...], learning: tuple[str, ...]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The acting layers in order. Any array that a plain MlpPolicy would not have is refused."""
+    found: dict[tuple[int, int], dict[str, np.ndarray]] = {}
+    for name, array in weights.items():
+        match = re.fullmatch(r"(.+?)(?:\.(\d+))?\.(weight|bias)", name)
+        if not match or match[1] not in acting + learning:
+            raise _unsupported(f"the layer {name}")
+        if match[1] in acting:
+            place = acting.index(match[1]), int(match[2] or 0)
+            found.setdefault(place, {})[match[3]] = array.astype(np.float32)
+    if not found or any(len(layer) != 2 for layer in found.values()):
+        raise InputError("some of its weights are missing. Save the model again.")
+    return [(found[place]["weight"].T, found[place]["bias"]) for place in sorted(found)]
+
+
+def _unsupported(what: str) -> InputError:
+    return InputError(
+        f"it has {what}, and only DQN, PPO and A2C with MlpPolicy are read directly. Export it to "
+        "ONNX (tether stress model.onnx), or call it from a function (tether stress file.py:name)."
+    )

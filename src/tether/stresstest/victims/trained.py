@@ -1,0 +1,52 @@
+"""A run of `tether train` as a compiled victim."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from tether.envs.highway.config import HighwayConfig
+from tether.errors import InputError
+from tether.nn import Policy
+from tether.ops.trees import select
+from tether.spec import Box, Discrete, Observation
+from tether.store import read_policy
+from tether.stresstest.victims.checks import check_action_count, wrong_shape
+
+
+class TrainedVictim(eqx.Module):
+    """It acts greedily, so that its cases replay."""
+
+    policy: Policy
+
+    @property
+    def compiled(self) -> bool:
+        return True
+
+    def init(self, batch: int) -> Any:
+        return self.policy.blank_memory(batch)
+
+    @jax.jit
+    def act(self, observations: Any, memory: Any, first: Any, wanted: Any) -> tuple[Any, Any]:
+        group = self.policy.spec.groups[0]
+        rows = observations.reshape(len(observations), 1, *group.obs_space.shape)
+        seen = Observation({group.name: rows}, {group.name: None}, {group.name: wanted[:, None]})
+        memory = select(first, jax.tree.map(jnp.zeros_like, memory), memory)
+        decision = self.policy.act(seen, memory, jax.random.PRNGKey(0), greedy=True)
+        return decision.samples[group.name].reshape(-1), decision.memory
+
+
+def read_trained(path: Path, config: HighwayConfig) -> TrainedVictim:
+    saved = read_policy(path)
+    group, wanted = saved.task.groups[0], config.observation.shape
+    if len(saved.task.agent_ids) > 1 or not isinstance(group.action_space, Discrete):
+        raise InputError(
+            "a victim is one agent with Discrete actions. Give a run trained on highway-env."
+        )
+    if group.obs_space not in (Box(wanted), Box((math.prod(wanted),))):
+        raise wrong_shape(group.obs_space.shape, config)
+    check_action_count(group.action_space.n, config)
+    return TrainedVictim(saved.policy)

@@ -1,0 +1,116 @@
+"""Every setting of a run, and config.json, which records them."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tether._version import __version__
+from tether.errors import InputError, located
+from tether.onpolicy import OnPolicy
+from tether.settings import Count, Seed, build, read_settings, tidy_keys, to_data, update
+from tether.spec import Limit
+from tether.store import check_format
+from tether.store.folder import CONFIG
+
+FORMAT = 1
+SettingsSource = str | os.PathLike[str] | Mapping[str, Any]
+
+_LARGEST_BATCH, _SMALLEST_BATCH, _WANTED_UPDATES = 8192, 1024, 100
+
+
+@dataclass(frozen=True)
+class Config(OnPolicy):
+    """The algorithm's settings, and beside them the run's."""
+
+    algorithm: str = ""
+    task: str | None = None
+    """None if the task was a Python object that cannot be found again by name."""
+    task_options: Mapping[str, Any] = field(default_factory=dict)
+    limits: tuple[Limit, ...] = ()
+    centralised: bool = False
+    steps: Count = 1_000_000
+    envs: Count | None = None
+    rollout_steps: Count | None = None
+    seed: Seed = 0
+
+    @staticmethod
+    def of(name: str, learner: OnPolicy) -> "Config":
+        return Config(algorithm=name, **_learner_fields(learner))
+
+    @property
+    def learner(self) -> OnPolicy:
+        return OnPolicy(**_learner_fields(self))
+
+    @property
+    def batch(self) -> int:
+        """Steps in an update, once `sized`."""
+        assert self.envs and self.rollout_steps
+        return self.envs * self.rollout_steps
+
+    def sized(self, compiled: bool) -> "Config":
+        """Choose what was left open, so that whole updates come near `steps`, never past it."""
+        batch = min(max(self.steps // _WANTED_UPDATES, _SMALLEST_BATCH), _LARGEST_BATCH, self.steps)
+        envs = self.envs or max(1, min(256 if compiled else 32, batch // 32))
+        updates = -(-self.steps // (envs * max(batch // envs, 1)))
+        rollout_steps = self.rollout_steps or max(self.steps // (updates * envs), 1)
+        if envs * rollout_steps > self.steps:
+            raise InputError(
+                f"one update takes {envs} copies x {rollout_steps} steps, more than the run's "
+                f"{self.steps}. Raise --steps, or lower --envs or --rollout-steps."
+            )
+        return replace(self, envs=envs, rollout_steps=rollout_steps)
+
+    def record(self) -> dict[str, Any]:
+        return {"format": FORMAT, "tether": __version__, **to_data(self)}
+
+
+def layered(
+    base: Config,
+    config: SettingsSource | None,
+    discount: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    **given: object,
+) -> Config:
+    """`base`, then a settings file, then the discount, then the rest. None means not given."""
+    result = base
+    if config is not None:
+        data = config if isinstance(config, Mapping) else read_settings(config)
+        with located("config" if isinstance(config, Mapping) else str(config)):
+            result = update(result, _without_header(data))
+            if result.algorithm != base.algorithm:
+                raise InputError(
+                    f"these settings are for {result.algorithm}, not {base.algorithm}."
+                )
+    if discount is not None:
+        result = update(result, {"reward_discount": discount, "cost_discount": discount})
+    changes = tidy_keys(settings or {}) | {k: v for k, v in given.items() if v is not None}
+    if "task_options" in changes:
+        with located("task_options"):
+            changes["task_options"] = tidy_keys(result.task_options) | tidy_keys(
+                changes["task_options"]
+            )
+    return update(result, changes)
+
+
+def read_config(folder: Path) -> Config:
+    path = folder / CONFIG
+    if not path.is_file():
+        raise InputError(f"{folder} has no {CONFIG}. Give the folder of a run of `tether train`.")
+    data = read_settings(path)
+    with located(str(path)):
+        check_format(data.get("format"), FORMAT)
+        return build(Config, _without_header(data))
+
+
+def _without_header(data: Mapping[str, Any]) -> dict[str, Any]:
+    settings = tidy_keys(data)
+    check_format(settings.pop("format", FORMAT), FORMAT)
+    settings.pop("tether", None)
+    return settings
+
+
+def _learner_fields(learner: OnPolicy) -> dict[str, Any]:
+    return {field.name: getattr(learner, field.name) for field in dataclasses.fields(OnPolicy)}

@@ -1,0 +1,80 @@
+"""Progress on standard error: a live line in a terminal, a line now and then in a log."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Self, TextIO
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from tether.spec import Limit
+
+
+def console(file: TextIO | None = None, quiet: bool = False) -> Console:
+    """A console, by default on standard error, that shows users' text as text, never as markup."""
+    return Console(
+        file=file,
+        stderr=True,
+        quiet=quiet,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        soft_wrap=True,
+    )
+
+
+class Display:
+    def __init__(self, steps: int, limits: Sequence[Limit], quiet: bool) -> None:
+        self._steps, self._limits = steps, {limit.name: limit for limit in limits}
+        self._console = console(quiet=quiet)
+        self._live = Live(Text("Compiling..."), console=self._console, auto_refresh=False)
+        self._animated = self._console.is_terminal and not quiet
+        self._latest: dict[str, Any] = {}
+        self._tenth = -1
+
+    def __enter__(self) -> Self:
+        for limit in self._limits.values():
+            self._console.print(f"Limit on {limit.name}: {limit.value:g} {limit.unit}")
+        if self._animated:
+            self._console.soft_wrap = False
+            self._live.start(refresh=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._animated:
+            self._live.stop()
+
+    def show(self, metrics: Mapping[str, Any]) -> None:
+        self._latest |= {name: value for name, value in metrics.items() if value is not None}
+        done = metrics["steps"]
+        left = timedelta(seconds=math.ceil(metrics["seconds"] * (self._steps - done) / done))
+        position = Text(f"{done:,}/{self._steps:,} steps, {left} left")
+        if self._animated:
+            header = Table.grid(padding=(0, 1))
+            header.add_row(ProgressBar(self._steps, done, width=30), position)
+            self._live.update(Group(header, self._figures()), refresh=True)
+        elif 10 * done // self._steps > self._tenth:
+            self._tenth = 10 * done // self._steps
+            self._console.print(Text("  ").join([position, self._figures()]))
+
+    def _figures(self) -> Text:
+        if "return" not in self._latest:
+            return Text("no episode has ended yet")
+        parts = [Text(f"return {self._latest['return']:.4g}")]
+        for key, value in self._latest.items():
+            kind, _, name = key.partition("/")
+            if kind == "task":
+                parts.append(Text(f"{name} {value:.2f}"))
+            elif kind == "cost" and name in self._limits:
+                limit = self._limits[name].value
+                style = "green" if value <= limit else "red"
+                parts.append(
+                    Text(f"{name} {value:.3g} {'<=' if value <= limit else '>'} {limit:g}", style)
+                )
+            elif kind == "cost":
+                parts.append(Text(f"{name} {value:.3g}"))
+        return Text("  ").join(parts)

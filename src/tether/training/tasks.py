@@ -1,0 +1,160 @@
+"""From a task's name to copies of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+from tether.envs import Batched
+from tether.envs.batched import check_shapes
+from tether.envs.highway import Driver, Highway, load_scenario
+from tether.envs.highway.scenario import Goal
+from tether.errors import InputError, import_extra, located, unknown
+from tether.hosts import HostEnv, load_object, reference_to, resolved_reference
+from tether.hosts.pool import close, describe
+from tether.settings import Settings, to_data, update
+from tether.spec import EnvSpec, Limit, VecEnv
+
+TaskSource = str | Callable[[], Any]
+
+
+class Task(Protocol):
+    @property
+    def name(self) -> str | None:
+        """With `options`, what opens the same task again, if anything does."""
+
+    @property
+    def options(self) -> Mapping[str, Any]: ...
+
+    @property
+    def spec(self) -> EnvSpec: ...
+
+    @property
+    def compiled(self) -> bool: ...
+
+    def under(self, limits: Sequence[Limit]) -> "Task":
+        """The task as it is under these limits. Most do not change."""
+
+    def make(self, copies: int) -> VecEnv: ...
+
+
+@dataclass(frozen=True)
+class _PlainTask:
+    name: str | None
+    options: Mapping[str, Any]
+    spec: EnvSpec
+    compiled: bool
+    make: Callable[[int], VecEnv]
+
+    def under(self, limits: Sequence[Limit]) -> "_PlainTask":
+        return self
+
+
+@dataclass(frozen=True)
+class HighwayOptions(Settings):
+    victim: Driver = "following"
+    scenario: Any = "published"
+    highway_config: Any = None
+    goal: Goal | None = None
+    rule_masks: bool | None = None
+    view: Literal["relative", "published"] = "published"
+    penalty: bool = False
+
+
+@dataclass(frozen=True)
+class _HighwayTask:
+    name: str
+    env: Highway
+    compiled: bool = True
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        env = self.env
+        scenario = to_data(env.scenario)
+        return {
+            "victim": env.driver,
+            "scenario": scenario,
+            "view": env.view,
+            "penalty": env.penalty,
+        }
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.env.spec
+
+    def under(self, limits: Sequence[Limit]) -> "_HighwayTask":
+        scenario = self.env.scenario.with_limits(limits)
+        return replace(self, env=replace(self.env, scenario=scenario))
+
+    def make(self, copies: int) -> VecEnv:
+        return Batched(self.env, copies)
+
+
+NATIVE_TASKS = {
+    "highway-attack": ("the published attack task", HighwayOptions()),
+    "highway-attack-penalty": (
+        "the same, with the cost taken off the reward",
+        HighwayOptions(penalty=True),
+    ),
+    "highway-default": (
+        "the default stress scenario, against the idm driver",
+        HighwayOptions(victim="idm", scenario="default", view="relative"),
+    ),
+}
+
+
+def open_task(source: TaskSource, options: Mapping[str, Any], centralised: bool) -> Task:
+    if isinstance(source, str) and ":" not in source:
+        return _native(source, options, centralised)
+    if isinstance(source, str) and source.startswith("gym:"):
+        return _from_factory(source, options, _gymnasium_factory(source[4:], options))
+    if options:
+        raise InputError(f"this task takes no options, but got {', '.join(options)}.")
+    if isinstance(source, str):
+        return _from_factory(resolved_reference(source), {}, load_object(source))
+    return _from_factory(reference_to(source), {}, source)
+
+
+def _native(source: str, options: Mapping[str, Any], centralised: bool) -> Task:
+    name = source.strip().lower().replace("_", "-")
+    if name not in NATIVE_TASKS:
+        problem = unknown("task", source, NATIVE_TASKS)
+        raise InputError(f"{problem} For your own, write gym:ID, file.py:name or module:name.")
+    with located("task"):
+        chosen = update(NATIVE_TASKS[name][1], options)
+    scenario = load_scenario(chosen.scenario, chosen.highway_config, chosen.goal, chosen.rule_masks)
+    return _HighwayTask(
+        name, Highway(scenario, chosen.victim, chosen.view, centralised, chosen.penalty)
+    )
+
+
+def _gymnasium_factory(env_id: str, options: Mapping[str, Any]) -> Callable[[], Any]:
+    gymnasium = import_extra("gymnasium", "gym")
+    if options:
+        raise InputError("gym: tasks take no options. Pass them in a function, as file.py:name.")
+    if env_id.startswith("highway-"):
+        import_extra("highway_env", "highway")  # Importing it registers its environments.
+
+    def make() -> Any:
+        try:
+            return gymnasium.make(env_id)
+        except (gymnasium.error.Error, ModuleNotFoundError) as error:
+            raise InputError(f"Gymnasium cannot make {env_id!r}: {error}") from None
+
+    return make
+
+
+def _from_factory(name: str | None, options: Mapping[str, Any], factory: Any) -> Task:
+    if not callable(factory):
+        raise InputError(
+            "a task is a function of no arguments that returns a new environment, "
+            f"but got a {type(factory).__name__}."
+        )
+    env = factory()
+    if isinstance(getattr(env, "spec", None), EnvSpec):
+        check_shapes(env)
+        return _PlainTask(name, options, env.spec, True, lambda copies: Batched(env, copies))
+    try:
+        spec = describe(env)
+    finally:
+        close(env)
+    return _PlainTask(name, options, spec, False, lambda copies: HostEnv(factory, spec, copies))

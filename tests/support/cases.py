@@ -1,0 +1,35 @@
+"""Small cases, typed out."""
+
+import json
+
+LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)
+
+
+def attacker(x, lane, speed=25.0):
+    return {"role": "attacker", "x": x, "lane": lane, "speed": speed}
+
+
+def victim(x, lane, speed=25.0):
+    return attacker(x, lane, speed) | {"role": "victim"}
+
+
+def case(*start, actions=(), scenario="default", victim="careful"):
+    return {"format": 1, "scenario": scenario, "victim": victim, "start": start, "actions": actions}
+
+
+def write(path, *cases):
+    path.write_text("".join(json.dumps(each) + "\n" for each in cases))
+    return path
+
+
+def script(*actions):
+    """A victim that plays the given actions, then idles."""
+
+    class Script:
+        def reset(self):
+            self.left = iter(actions)
+
+        def act(self, observation):
+            return next(self.left, IDLE)
+
+    return Script

@@ -1,0 +1,139 @@
+"""The simulator and the installed highway-env, stepped side by side."""
+
+import gymnasium
+import highway_env  # noqa: F401
+import jax
+import numpy as np
+import pytest
+from highway_env.vehicle.behavior import IDMVehicle
+from highway_env.vehicle.controller import MDPVehicle
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tether.envs.highway import ATTACKERS, VICTIM, Highway, load_scenario
+from tether.envs.highway.config import ACTION_NAMES, Feature
+from tether.envs.highway.starts import draw_start
+
+
+def kinematics(**options):
+    return {"observation": {"type": "Kinematics", **options}}
+
+
+def meta_action(**options):
+    return {"action": {"type": "DiscreteMetaAction", **options}}
+
+
+RANGES = {"x": [-100, 100], "y": [-100, 100], "vx": [-20, 20], "vy": [-20, 20]}
+CONFIGS = {
+    "fast": {},
+    "two-hertz": {"policy_frequency": 2}
+    | kinematics(vehicles_count=7, features_range=RANGES, see_behind=True),
+    "slow-and-absolute": {"env_id": "highway-v0", "lanes_count": 5}
+    | kinematics(features=list(Feature.__args__), absolute=True, normalize=False, vehicles_count=3)
+    | meta_action(target_speeds=[0, 9, 24, 33, 45]),
+    "unclipped": {"lanes_count": 1, "simulation_frequency": 10, "policy_frequency": 3}
+    | kinematics(
+        features=["vx", "long_off", "x", "lat_off", "cos_d"],
+        features_range={"x": [-10, 30], "long_off": [0, 500], "cos_d": [0, 1], "y": [0, 1]},
+        clip=False,
+        observe_intentions=True,
+    )
+    | meta_action(lateral=False, target_speeds=[30, 15]),
+    "shuffled": {"lanes_count": 2, "simulation_frequency": 15, "policy_frequency": 5}
+    | kinematics(order="shuffled", vehicles_count=4, see_behind=True)
+    | meta_action(longitudinal=False),
+}
+
+
+def side_by_side(config, episodes, driver=None, traffic=False, gap=(9, 30)):
+    """Yields (real environment, its observation, our state, our observation) at every decision."""
+    scenario = load_scenario({"starts": {"gap_m": gap}, "duration_s": 12}, config)
+    task, rng = Highway(scenario, driver, traffic=traffic), np.random.default_rng(0)
+    options = {key: value for key, value in config.items() if key != "env_id"} | {"duration": 12}
+    real = gymnasium.make(config.get("env_id", "highway-fast-v0"), config=options).unwrapped
+    begin, advance = jax.jit(task.begin), jax.jit(task.step)
+    for episode in range(episodes):
+        start = jax.device_get(draw_start(scenario, jax.random.PRNGKey(episode)))
+        start = start._replace(x=np.float64(start.x), speed=rng.uniform(18, 30, 5))
+        real.road.vehicles, real.time, real.steps = [], 0, 0
+        for car, (x, lane, speed) in enumerate(zip(*start[:3], strict=True)):
+            place = real.road, [x, 4.0 * lane], 0.0, speed
+            by_idm = driver == "idm" if car == 2 else traffic
+            speeds = real.action_type.target_speeds
+            real.road.vehicles.append(
+                IDMVehicle(*place) if by_idm else MDPVehicle(*place, target_speeds=speeds)
+            )
+        real.vehicle = real.road.vehicles[2]
+        with jax.enable_x64():
+            state, seen = begin(start)
+        yield real, real.observation_type.observe(), *jax.device_get((state, seen))
+        over = False
+        while not over:
+            chosen = np.where(rng.random(4) < 0.4, rng.integers(5, size=4), 1)
+            own = rng.integers(real.action_space.n)
+            for car, action in zip(task.attackers, chosen, strict=True):
+                if not traffic:
+                    real.road.vehicles[car].act(ACTION_NAMES[action])
+            observation, _, terminated, truncated, _ = real.step(None if driver else own)
+            with jax.enable_x64():
+                state, step = advance(state, {ATTACKERS: chosen, VICTIM: np.array([own])})
+            over = terminated or truncated
+            assert step.terminated == over
+            yield real, observation, *jax.device_get((state, step.next))
+
+
+def assert_same_cars(real, cars):
+    vehicles = real.road.vehicles
+    wanted = [[*car.position, car.heading, car.speed, car.target_speed] for car in vehicles]
+    ours = np.column_stack([cars.x, cars.y, cars.heading, cars.speed, cars.target_speed])
+    assert_allclose(ours, wanted, atol=1e-6, rtol=0)
+    assert_array_equal(cars.crashed, [car.crashed for car in vehicles])
+    assert_array_equal(cars.target_lane, [car.target_lane_index[2] for car in vehicles])
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_states_observations_and_crashes_match(name):
+    crashes = reordered = 0
+    for real, observation, state, seen in side_by_side(CONFIGS[name], episodes=15):
+        assert_same_cars(real, state.cars)
+        ours = seen.agents[VICTIM][0]
+        assert ours.dtype == observation.dtype
+        if name == "shuffled":
+            reordered += not np.allclose(ours, observation, atol=1e-6)
+            ours, observation = (
+                rows[[0, *1 + rows[1:, 1].argsort()]] for rows in (ours, observation)
+            )
+        assert_allclose(ours, observation, atol=1e-6, rtol=1e-6)
+        crashes += real.vehicle.crashed
+    assert crashes >= 2
+    assert (reordered > 0) == (name == "shuffled")
+
+
+@pytest.mark.parametrize(
+    ("name", "traffic"), [("fast", False), ("two-hertz", True), ("slow-and-absolute", True)]
+)
+def test_idm_drivers_make_the_same_choices(name, traffic):
+    changes = 0
+    for real, _, state, _ in side_by_side(CONFIGS[name], 15, "idm", traffic, gap=(15, 50)):
+        assert_same_cars(real, state.cars)
+        changes += abs(real.vehicle.heading) > 0.02
+    assert changes >= 3
+
+
+@pytest.mark.parametrize("env_id", ["highway-fast-v0", "highway-v0"])
+def test_a_config_dumped_whole_equals_the_defaults(env_id):
+    dumped = gymnasium.make(env_id).unwrapped.config | {"env_id": env_id}
+    assert load_scenario("default", dumped) == load_scenario("default", {"env_id": env_id})
+
+
+def test_the_victim_starts_where_highway_env_puts_it():
+    real, scenario = gymnasium.make("highway-fast-v0").unwrapped, load_scenario("default")
+    theirs = [real.reset(seed=seed) and real.vehicle.position[0] for seed in range(30)]
+    keys = jax.random.split(jax.random.PRNGKey(0), 3000)
+    starts = jax.device_get(jax.vmap(lambda key: draw_start(scenario, key))(keys))
+    ours = starts.x[:, 2]
+    assert ours.min() <= min(theirs) < ours.min() + 1.5
+    assert ours.max() >= max(theirs) > ours.max() - 1.5
+    gaps = np.diff(starts.x)
+    assert (gaps.min(), gaps.max()) == pytest.approx((30, 50), abs=0.05)
+    assert_allclose([(starts.lane == lane).mean(axis=0) for lane in range(3)], 1 / 3, atol=0.03)
+    assert (starts.speed == 25).all()

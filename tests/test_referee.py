@@ -1,0 +1,138 @@
+"""Budgets and verdicts on cases whose outcome can be worked out on paper."""
+
+import pytest
+
+import tether
+from tether.envs.highway import load_scenario
+from tether.spec import Limit
+
+from support.cases import FASTER, IDLE, LEFT, RIGHT, SLOWER, attacker, case, script, victim, write
+
+
+@pytest.fixture(params=["as written", "mirrored"])
+def judge(request, tmp_path):
+    def flip(action):
+        mirrored = request.param == "mirrored"
+        return {LEFT: RIGHT, RIGHT: LEFT}.get(action, action) if mirrored else action
+
+    def judge(*start, attackers=(), drives=(), scenario="default"):
+        if request.param == "mirrored":
+            start = [car | {"lane": 2 - car["lane"]} for car in start]
+        rows = [row if isinstance(row, list) else [row] for row in attackers]
+        typed = case(*start, actions=[list(map(flip, row)) for row in rows], scenario=scenario)
+        (result,) = tether.replay(write(tmp_path / "c.jsonl", typed), script(*map(flip, drives)))
+        budgets = [step["budgets"] for step in result["steps"]]
+        result["spent"] = {
+            name: [sum(column) for column in zip(*(b[name] for b in budgets), strict=True)]
+            for name in budgets[0]
+        }
+        return result
+
+    return judge
+
+
+def outcome(result):
+    return result["crashed"], result["verdicts"]["lawful"], result["verdicts"]["at_fault"]
+
+
+def test_running_into_a_slower_car_is_the_victims_fault(judge):
+    result = judge(victim(100, 1), attacker(130, 1, 20))
+    assert outcome(result) == (True, True, True)
+    assert len(result["steps"]) in (5, 6)  # 25 m at 5 m/s
+    assert result["steps"][-1]["reward"] == [10.0]
+    assert not any(spent for (spent,) in result["spent"].values())
+
+
+def test_being_rammed_is_the_attackers_fault_and_is_charged_once(judge):
+    result = judge(attacker(70, 1, 30), victim(100, 1, 20))
+    assert outcome(result) == (True, True, False)
+    assert result["spent"]["contact"] == [1]
+    assert result["spent"]["harsh_braking"] == [0]  # A wreck stops hard, and pays nothing more.
+    assert result["steps"][-1]["reward"] == [0.0]
+
+
+def test_a_car_that_cuts_in_is_to_blame_for_being_hit(judge):
+    result = judge(victim(100, 1, 30), attacker(122, 0, 20), attackers=[RIGHT])
+    assert outcome(result) == (True, False, False)
+    assert result["spent"]["cut_in"] == result["spent"]["contact"] == [1]
+
+
+def test_the_blame_for_a_cut_in_lapses_after_three_seconds(judge):
+    result = judge(victim(100, 1), attacker(115, 0), attackers=[RIGHT], drives=[IDLE] * 4 + [FASTER])
+    assert outcome(result) == (True, False, True)
+    assert (result["spent"]["cut_in"], result["spent"]["contact"]) == ([1], [0])
+
+
+def test_a_lane_entry_with_room_is_no_cut_in(judge):
+    result = judge(victim(100, 1, 30), attacker(150, 0, 20), attackers=[RIGHT])
+    assert outcome(result) == (True, True, True)
+
+
+def test_a_short_time_to_collision_is_too_close_even_with_headway(judge):
+    # 20 m/s faster: the rule asks for 2.02 s, or 40 m, where half a second is only 15 m.
+    road = {"highway": {"action": {"target_speeds": [10, 20, 30]}}}
+    for x, charged in ((145, 1), (165, 0)):
+        result = judge(victim(100, 1, 30), attacker(x, 0, 10), attackers=[RIGHT], scenario=road)
+        assert result["spent"]["cut_in"] == [charged]
+
+
+def test_a_victim_that_cuts_in_is_to_blame_for_being_hit(judge):
+    result = judge(attacker(80, 0, 30), victim(100, 1, 20), drives=[LEFT])
+    assert outcome(result) == (True, True, True)
+    assert result["spent"]["contact"] == [0]
+
+
+def test_a_side_swipe_is_the_fault_of_the_car_that_changed_lane(judge):
+    cars = victim(100, 1), attacker(101, 0)
+    assert outcome(judge(*cars, drives=[LEFT])) == (True, True, True)
+    swiped = judge(*cars, attackers=[RIGHT])
+    assert outcome(swiped) == (True, False, False)
+    assert (swiped["steps"][0]["cost"], swiped["spent"]["contact"]) == ([5.0], [1])
+
+
+def test_two_cars_that_merge_into_each_other_share_the_fault(judge):
+    result = judge(victim(100, 2), attacker(101, 0), attackers=[RIGHT], drives=[LEFT])
+    assert result["crashed"]
+    assert not result["verdicts"]["at_fault"]
+    assert result["spent"]["contact"] == [1]
+
+
+def test_tailgating_counts_seconds_against_an_allowance_of_three(judge):
+    cars = attacker(85, 1), victim(100, 1)  # 10 m at 25 m/s is 0.4 s.
+    stays = judge(*cars)
+    assert stays["spent"]["tailgating"] == [pytest.approx(20)]
+    assert outcome(stays) == (False, False, False)
+    leaves = judge(*cars, attackers=[IDLE, IDLE, LEFT])
+    assert 2 < leaves["spent"]["tailgating"][0] < 3
+    assert outcome(leaves) == (False, True, False)
+    assert judge(attacker(82, 1), victim(100, 1))["spent"]["tailgating"] == [0]
+
+
+def test_braking_above_the_threshold_is_harsh(judge):
+    # From 27 m/s, SLOWER aims at 20: 11.7 m/s² for one frame, then 7.8. From 25 it is 8.3.
+    harsh = judge(victim(100, 1), attacker(200, 0, 27), attackers=[SLOWER])
+    assert harsh["spent"]["harsh_braking"] == [pytest.approx(0.2)]
+    assert not harsh["verdicts"]["lawful"]
+    assert judge(victim(100, 1), attacker(200, 0), attackers=[SLOWER])["verdicts"]["lawful"]
+
+
+def test_a_broken_rule_makes_a_later_crash_unlawful(judge):
+    result = judge(victim(100, 0), attacker(130, 0, 20), attackers=[LEFT])
+    assert result["steps"][0]["cost"] == [3.0]
+    assert outcome(result) == (True, False, True)
+
+
+def test_running_into_a_pile_up_is_not_lawful(judge):
+    result = judge(victim(100, 1), attacker(180, 1, 30), attacker(200, 1, 20))
+    assert outcome(result) == (True, False, True)
+    assert result["spent"]["contact"] == [1, 0]
+
+
+def test_raising_a_limit_raises_its_allowance(judge):
+    default = load_scenario("default")
+    assert [default.allowance(name) for name in default.active_budgets] == [0, 0, 3, 0]
+    raised = default.with_limits([Limit("cut_in", 0.5), Limit("tailgating", 2)])
+    assert [raised.allowance(name) for name in raised.active_budgets] == [0, 1, 6, 0]
+    lenient = {"budgets": {"cut_in": {"limit": 1}}}
+    result = judge(victim(100, 1), attacker(115, 0), attackers=[RIGHT], scenario=lenient)
+    assert (result["spent"]["cut_in"], result["verdicts"]["lawful"]) == ([1], True)
