@@ -14,7 +14,7 @@ from tether.envs import Batched
 from tether.errors import InputError
 from tether.nn import Network
 from tether.onpolicy import Clipped, Lagrangian, Linearised, Sequential, Simultaneous, TrustRegion
-from tether.onpolicy.batch import gather, run_epochs
+from tether.onpolicy.batch import Batch, gather, run_epochs
 from tether.onpolicy.critic import rescale
 from tether.onpolicy.gauge import Gauge, read_gauge
 from tether.onpolicy.learner import Learner
@@ -56,8 +56,12 @@ def flat(tree):
 
 @pytest.mark.parametrize(
     ("kind", "scope", "discount", "scale"),
-    [("episode", "agent", 1, 1), ("episode", "team", 1, 2), ("step", "agent", 1, 1 / 6)]
-    + [("discounted", "agent", 0.7, 1)],
+    [
+        ("episode", "agent", 1, 1),
+        ("episode", "team", 1, 2),
+        ("step", "agent", 1, 1 / 6),
+        ("discounted", "agent", 0.7, 1),
+    ],
 )
 def test_the_linearised_constraint_predicts_the_exact_change_in_cost(kind, scope, discount, scale):
     settings = replace(EXACT, cost_discount=discount)
@@ -69,7 +73,10 @@ def test_the_linearised_constraint_predicts_the_exact_change_in_cost(kind, scope
     moved = replace(actors, network=replace(actors.network, biases=nudged))
 
     def cost(actors):
-        problem, table = PROBLEMS["shared-heat"], table_of(PROBLEMS["shared-heat"], replace(state.policy, actors={"team": actors}))
+        problem, table = (
+            PROBLEMS["shared-heat"],
+            table_of(PROBLEMS["shared-heat"], replace(state.policy, actors={"team": actors})),
+        )
         totals = [exact(problem | {"horizon": steps}, table)[1] for steps in range(7)]
         return scale * np.diff(totals) @ discount ** np.arange(6)
 
@@ -117,7 +124,9 @@ def test_each_agent_gets_the_product_of_earlier_ratios_in_a_random_order():
     def improve(actor, who, batch, factor, key):
         return enlarged(actor), who, {"who": who, "factor": factor, "excess": batch.excess}
 
-    sweep = jax.jit(lambda key: Sequential().sweep(improve, learners, batches, jnp.ones(1, bool), key))
+    sweep = jax.jit(
+        lambda key: Sequential().sweep(improve, learners, batches, jnp.ones(1, bool), key)
+    )
     orders = {tuple(sweep(jax.random.PRNGKey(seed))[1]["who"].tolist()) for seed in range(40)}
     assert len(orders) == 6
 
@@ -127,7 +136,9 @@ def test_each_agent_gets_the_product_of_earlier_ratios_in_a_random_order():
         assert_allclose(seen["factor"][turn], factor, rtol=1e-5)
         spent = ((factor - 1) * samples.cost_advantage[:, 0]).mean()
         assert_allclose(seen["excess"][turn], excess + spent, atol=1e-6)
-        new, old = (samples.distribution(a).log_prob(samples.action) for a in (enlarged(actor), actor))
+        new, old = (
+            samples.distribution(a).log_prob(samples.action) for a in (enlarged(actor), actor)
+        )
         factor = factor * np.exp(new - old)
     assert np.ptp(factor) > 0.1
 
@@ -143,7 +154,9 @@ def improved(step, actor, batch, progress=0.0):
 
 def test_a_failed_line_search_keeps_the_weights_and_says_so():
     actor, batch = first_agent()
-    after, _, metrics = improved(TrustRegion(max_kl=1e4, tries=1), actor, batch._replace(excess=-jnp.ones(1)))
+    # So long a step saturates the policy, and delivers almost none of its predicted gain.
+    unconstrained = Lagrangian().shape(batch, jnp.zeros(1))
+    after, _, metrics = improved(TrustRegion(max_kl=1e4, tries=2), actor, unconstrained)
     assert_array_equal(flat(after), flat(actor))
     assert (metrics["rejected"], metrics["kl"], metrics["gain"]) == (True, 0, 0)
 
@@ -152,7 +165,9 @@ def test_recovery_lowers_the_cost_within_the_radius_of_the_moment():
     actor, batch = first_agent()
     step, samples = TrustRegion(max_kl=0.02, final_kl_share=0.25), batch.samples
     for progress, radius in ((0.0, 0.02), (1.0, 0.005)):
-        after, _, metrics = improved(step, actor, batch._replace(excess=jnp.full(1, 50.0)), progress)
+        after, _, metrics = improved(
+            step, actor, batch._replace(excess=jnp.full(1, 50.0)), progress
+        )
         new, old = samples.distribution(after), samples.distribution(actor)
         assert metrics["case/recovery"]
         assert radius / 3 < old.kl(new).mean() <= radius
@@ -163,9 +178,11 @@ def test_recovery_lowers_the_cost_within_the_radius_of_the_moment():
 def test_with_no_advantage_the_entropy_bonus_raises_entropy(step):
     actor, (samples, _) = first_agent()
     actor = jax.tree.map(lambda leaf: leaf * 20, actor)
-    samples = samples._replace(advantage=0 * samples.advantage, cost_advantage=samples.cost_advantage[:, :0])
-    after, *_ = improved(step, actor, first_agent()[1]._replace(samples=samples, excess=jnp.zeros(0)))
-    assert samples.distribution(after).entropy().mean() > samples.distribution(actor).entropy().mean()
+    batch = Batch(samples._replace(advantage=0 * samples.advantage), jnp.zeros(1))
+    after, *_ = improved(step, actor, Lagrangian().shape(batch, jnp.zeros(1)))
+    assert (
+        samples.distribution(after).entropy().mean() > samples.distribution(actor).entropy().mean()
+    )
 
 
 def test_the_clipped_loss_takes_the_pessimistic_side():
@@ -198,7 +215,9 @@ def test_garbage_in_the_slots_of_absent_agents_changes_nothing(settings):
             observation=spoil(rollout.observation, alive[:-1]),
             next=spoil(rollout.next, alive[1:]),
             alive=alive[:-1],
-            samples={"team": np.where(alive[:-1, ..., None], rollout.samples["team"], int(garbage != 0))},
+            samples={
+                "team": np.where(alive[:-1, ..., None], rollout.samples["team"], int(garbage != 0))
+            },
         )
         return flat(learner.update(state, data, 0.0, KEY)[0])
 
@@ -208,9 +227,15 @@ def test_garbage_in_the_slots_of_absent_agents_changes_nothing(settings):
 def test_popart_keeps_predictions_when_the_statistics_change():
     learner, state, rollout = played()
     critic = learner.update(state, rollout, 0.0, KEY)[0].critics[0]
-    features = EXACT.critic.features(learner.spec, learner.spec.groups[0], take(rollout.observation, 2))
-    wider = critic.targets.including(jnp.linspace(-40, 90, 4000).reshape(-1, 2, 2), jnp.ones(1000, bool))
-    before, after = (EXACT.critic.values(each, features) for each in (critic, rescale(critic, wider)))
+    features = EXACT.critic.features(
+        learner.spec, learner.spec.groups[0], take(rollout.observation, 2)
+    )
+    wider = critic.targets.including(
+        jnp.linspace(-40, 90, 4000).reshape(-1, 2, 2), jnp.ones(1000, bool)
+    )
+    before, after = (
+        EXACT.critic.values(each, features) for each in (critic, rescale(critic, wider))
+    )
     assert np.ptp(before) > 0.1
     assert_allclose(after, before, atol=1e-4)
 
@@ -235,7 +260,9 @@ def test_a_cost_is_read_in_its_limits_units_and_never_as_zero_for_want_of_episod
 def test_the_lagrangian_mixes_advantages_at_its_price():
     _, batch = first_agent()
     mixed, samples = Lagrangian().shape(batch, jnp.array([3.0])), batch.samples
-    assert_allclose(mixed.samples.advantage, (samples.advantage - 3 * samples.cost_advantage[:, 0]) / 4)
+    assert_allclose(
+        mixed.samples.advantage, (samples.advantage - 3 * samples.cost_advantage[:, 0]) / 4
+    )
     assert masked_mean(samples.cost_advantage, samples.active) == pytest.approx(0, abs=1e-5)
     prices = Lagrangian().adapt(jnp.array([1.0, 0.01, 99.9]), jnp.array([2.0, -2.0, 9.0]), True)
     assert_allclose(prices, [1.1, 0, 100])

@@ -20,7 +20,9 @@ from tether.training.intervals import mean_interval, rate_interval
 
 
 def categorical(*heads):
-    return Categorical.from_logits(jnp.log(jnp.concatenate(jnp.array(heads))), tuple(map(len, heads)))
+    return Categorical.from_logits(
+        jnp.log(jnp.concatenate(jnp.array(heads))), tuple(map(len, heads))
+    )
 
 
 def test_categorical_kl_runs_from_old_to_new_and_sums_over_heads():
@@ -117,4 +119,6 @@ def test_intervals_match_scipy(hits):
     wilson = stats.binomtest(hits, 50).proportion_ci(method="wilson")
     assert rate_interval(np.arange(50) < hits) == pytest.approx(list(wilson), abs=1e-12)
     values = np.random.default_rng(hits).normal(size=7)
-    assert mean_interval(values) == pytest.approx(list(stats.ttest_1samp(values, 0).confidence_interval()))
+    assert mean_interval(values) == pytest.approx(
+        list(stats.ttest_1samp(values, 0).confidence_interval())
+    )

@@ -58,7 +58,9 @@ def test_a_car_that_cuts_in_is_to_blame_for_being_hit(judge):
 
 
 def test_the_blame_for_a_cut_in_lapses_after_three_seconds(judge):
-    result = judge(victim(100, 1), attacker(115, 0), attackers=[RIGHT], drives=[IDLE] * 4 + [FASTER])
+    result = judge(
+        victim(100, 1), attacker(115, 0), attackers=[RIGHT], drives=[IDLE] * 4 + [FASTER]
+    )
     assert outcome(result) == (True, False, True)
     assert (result["spent"]["cut_in"], result["spent"]["contact"]) == ([1], [0])
 

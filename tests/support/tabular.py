@@ -62,7 +62,9 @@ class Native:
 
     def _observe(self, state, time):
         p = PROBLEMS[self.name]
-        row = jnp.append(jax.nn.one_hot(state, p["n_states"]), jax.nn.one_hot(time, p["horizon"] + 1))
+        row = jnp.append(
+            jax.nn.one_hot(state, p["n_states"]), jax.nn.one_hot(time, p["horizon"] + 1)
+        )
         everyone = jnp.ones(p["n_agents"], bool)
         return Observation({"team": everyone[:, None] * row}, {"team": None}, {"team": everyone})
 
@@ -73,7 +75,9 @@ class Native:
     def step(self, state, actions, key):
         p, (state, time) = PROBLEMS[self.name], state
         joint = jnp.ravel_multi_index(tuple(actions["team"]), p["n_actions"], mode="clip")
-        reward, cost, odds = (jnp.array(p[k])[state, joint] for k in ("reward", "cost", "transition"))
+        reward, cost, odds = (
+            jnp.array(p[k])[state, joint] for k in ("reward", "cost", "transition")
+        )
         state, count = jax.random.categorical(key, jnp.log(odds)), p["n_agents"]
         return (state, time + 1), Step(
             self._observe(state, time + 1),

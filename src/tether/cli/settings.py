@@ -55,7 +55,8 @@ def describe_settings(name: str, learner: OnPolicy) -> str:
 def _with_flag(learner: OnPolicy, flag: str, values: list[str]) -> OnPolicy:
     # tyro would print an error of its own, several lines long, and exit.
     try:
-        return _parse(learner, [flag, *values], console_outputs=False)
+        with contextlib.redirect_stderr(io.StringIO()):
+            return _parse(learner, [flag, *values])
     except SystemExit as stop:
         cause: BaseException | None = stop
         while cause and not isinstance(cause, InputError):

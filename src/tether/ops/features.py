@@ -10,7 +10,7 @@ from tether.spec import Box, Discrete, EnvSpec, Group, MultiDiscrete, Observatio
 def encode(space: Space, values: Array) -> Array:
     """[..., *space.shape] as float32 [..., space.width]. Choices become one-hot."""
     if isinstance(space, Discrete):
-        return jax.nn.one_hot(values - space.start, space.n, dtype=jnp.float32)
+        return jax.nn.one_hot(values.astype(jnp.int32) - space.start, space.n, dtype=jnp.float32)
     if isinstance(space, MultiDiscrete):
         heads = [encode(Discrete(n), values[..., head]) for head, n in enumerate(space.sizes)]
         return jnp.concatenate(heads, axis=-1)

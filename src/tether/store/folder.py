@@ -49,9 +49,7 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose another --out.")
         if self.path.is_dir() and any(self.path.iterdir()) and not self._overwrite:
-            raise InputError(
-                f"{self.path} is not empty. Choose another --out, or add --overwrite."
-            )
+            raise InputError(f"{self.path} is not empty. Choose another --out, or add --overwrite.")
 
     def open(self, config: Mapping[str, Any]) -> None:
         """Claim the folder. Overwriting removes a run's own files and no others."""

@@ -11,7 +11,7 @@ def stress_defaults(algorithm: str) -> Config:
     config = defaults(algorithm)
     changes: dict[str, object] = {
         "centralised": config.algorithm in SINGLE_AGENT,
-        "steps": 1_500_000,
+        "steps": 1_000_000,
         # The attackers' features are scaled already.
         "normalise_observations": False,
     }

@@ -54,7 +54,7 @@ class Config(OnPolicy):
         """Choose what was left open, so that whole updates come near `steps`, never past it."""
         batch = min(max(self.steps // _WANTED_UPDATES, _SMALLEST_BATCH), _LARGEST_BATCH, self.steps)
         envs = self.envs or max(1, min(256 if compiled else 32, batch // 32))
-        updates = -(-self.steps // (envs * max(batch // envs, 1)))
+        updates = round(self.steps / batch)
         rollout_steps = self.rollout_steps or max(self.steps // (updates * envs), 1)
         if envs * rollout_steps > self.steps:
             raise InputError(

@@ -1,11 +1,11 @@
 """Contact between cars: highway-env's separating-axis test, and the push that follows."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from tether.envs.highway.cars import LENGTH, NOBODY, WIDTH, Cars
@@ -19,24 +19,94 @@ class Body(NamedTuple):
     speed: Array
 
 
-class Contact(NamedTuple):
-    overlap: Array
-    """The bodies intersect now."""
-    imminent: Array
-    """They intersect now or within a frame, at their present velocities."""
-    push_x: Array
-    """With `push_y`, the shortest move of the first car that parts them."""
-    push_y: Array
+class _Shadows(NamedTuple):
+    """Two bodies projected on one axis. `sweep` is how far the first's moves in a frame."""
+
+    axis: tuple[Array, Array]
+    low: Array
+    high: Array
+    sweep: Array
+    other_low: Array
+    other_high: Array
+
+    def swept(self) -> tuple[Array, Array]:
+        return self.low + jnp.minimum(self.sweep, 0), self.high + jnp.maximum(self.sweep, 0)
+
+    def reversed(self) -> "_Shadows":
+        axis = -self.axis[0], -self.axis[1]
+        return _Shadows(axis, -self.high, -self.low, -self.sweep, -self.other_high, -self.other_low)
 
 
 def bodies(cars: Cars) -> Body:
     return Body(cars.x, cars.y, jnp.cos(cars.heading), jnp.sin(cars.heading), cars.speed)
 
 
-def find_contact(a: Body, b: Body, frame_s: float) -> Contact:
-    """Test an ordered pair. The order matters: the distance gate uses only the first's speed."""
-    dx, dy = a.x - b.x, a.y - b.y
-    near = jnp.sqrt(dx**2 + dy**2) <= math.hypot(LENGTH, WIDTH) + a.speed * frame_s
+def find_contacts(
+    rows: Body, columns: Body, gate_speed: Array, frame_s: float
+) -> tuple[Array, Array]:
+    """For every pair: whether the bodies intersect now, and whether now or within a frame.
+
+    highway-env skips pairs that are far apart, judged by the speed of the pair's first car alone.
+    """
+    a: Body = jax.tree.map(lambda values: values[:, None], rows)
+    distance = jnp.sqrt((a.x - columns.x) ** 2 + (a.y - columns.y) ** 2)
+    overlap = imminent = distance <= math.hypot(LENGTH, WIDTH) + gate_speed * frame_s
+    for shadows in _shadows(a, columns, frame_s):
+        low, high = shadows.swept()
+        overlap &= (shadows.other_low <= shadows.high) & (shadows.low <= shadows.other_high)
+        imminent &= (shadows.other_low <= high) & (low <= shadows.other_high)
+    return overlap, imminent
+
+
+def collide(cars: Cars, frame_s: float) -> tuple[Cars, Array]:
+    """Resolve every pair. Also returns which pairs are in contact, as a symmetric matrix."""
+    body, index = bodies(cars), jnp.arange(len(cars.x), dtype=jnp.int32)
+    gate_speed = jnp.where(index[:, None] < index, cars.speed[:, None], cars.speed)
+    overlap, imminent = find_contacts(body, body, gate_speed, frame_s)
+    others = index[:, None] != index
+    touching = imminent & others
+    # highway-env goes through the pairs in order, and each overwrites the push of the one before.
+    partner = jnp.where(touching, index, NOBODY).max(axis=1)
+    pushed, leads = partner != NOBODY, index < partner
+    other: Body = jax.tree.map(lambda values: values[partner], body)
+    first = jax.tree.map(lambda own, theirs: jnp.where(leads, own, theirs), body, other)
+    second = jax.tree.map(lambda own, theirs: jnp.where(leads, theirs, own), body, other)
+    push_x, push_y = _separation(first, second, frame_s)
+    share = jnp.where(leads, 0.5, -0.5)
+    cars = cars._replace(
+        crashed=cars.crashed | (overlap & others).any(axis=1),
+        pushed=cars.pushed | pushed,
+        push_x=jnp.where(pushed, share * push_x, cars.push_x),
+        push_y=jnp.where(pushed, share * push_y, cars.push_y),
+        partner=jnp.where(pushed, partner, cars.partner),
+    )
+    return cars, touching
+
+
+def _separation(a: Body, b: Body, frame_s: float) -> tuple[Array, Array]:
+    """The shortest move of `a` that parts it from `b`, along the earliest axis on a tie."""
+    back, side, other_back, other_side = _shadows(a, b, frame_s)
+    least, x, y = jnp.full_like(a.x, jnp.inf), jnp.zeros_like(a.x), jnp.zeros_like(a.x)
+    for pair in ((back, side), (other_back, other_side)):
+        # Opposite axes both count: their gaps differ when one shadow contains the other.
+        for shadows in (*pair, *(each.reversed() for each in pair)):
+            low, high = shadows.swept()
+            before = low < shadows.other_low
+            gap = jnp.abs(jnp.where(before, shadows.other_low - high, low - shadows.other_high))
+            x, y = (
+                jnp.where(gap < least, *each) for each in zip(shadows.axis, (x, y), strict=True)
+            )
+            least = jnp.minimum(gap, least)
+    away = jnp.where(x * (a.x - b.x) + y * (a.y - b.y) > 0, least, -least)
+    return away * x, away * y
+
+
+def _shadows(a: Body, b: Body, frame_s: float) -> Iterator[_Shadows]:
+    """On each body's backward and sideways axis.
+
+    A push leaves two cars exactly touching, so rounding decides the next test. Shadows in road
+    coordinates round as highway-env's do; relative ones would not.
+    """
     sweep_x = (a.speed * a.cos - b.speed * b.cos) * frame_s
     sweep_y = (a.speed * a.sin - b.speed * b.sin) * frame_s
     aligned = jnp.abs(a.cos * b.cos + a.sin * b.sin)
@@ -44,60 +114,13 @@ def find_contact(a: Body, b: Body, frame_s: float) -> Contact:
     along = LENGTH / 2 * aligned + WIDTH / 2 * crossed
     across = LENGTH / 2 * crossed + WIDTH / 2 * aligned
 
-    overlap = imminent = near
-    least, push_x, push_y = jnp.full_like(dx, jnp.inf), jnp.zeros_like(dx), jnp.zeros_like(dx)
-    length, width = jnp.full_like(dx, LENGTH / 2), jnp.full_like(dx, WIDTH / 2)
-    for own, widths in (
-        (a, ((length, along), (width, across))),
-        (b, ((along, length), (across, width))),
-    ):
-        # Opposite axes both count: their gaps differ when one shadow contains the other.
-        axes = (-own.cos, -own.sin), (-own.sin, own.cos), (own.cos, own.sin), (own.sin, -own.cos)
-        for (nx, ny), (half_a, half_b) in zip(axes, widths * 2, strict=True):
-            # A push leaves two cars exactly touching, so rounding decides the next test. Shadows
-            # in road coordinates round as highway-env's do; relative ones would not.
-            centre_a, centre_b = nx * a.x + ny * a.y, nx * b.x + ny * b.y
-            low, high = centre_a - half_a, centre_a + half_a
-            low_b, high_b = centre_b - half_b, centre_b + half_b
-            overlap &= (low_b <= high) & (low <= high_b)
-            sweep = nx * sweep_x + ny * sweep_y
-            low, high = low + jnp.minimum(sweep, 0), high + jnp.maximum(sweep, 0)
-            gap = jnp.where(low < low_b, low_b - high, low - high_b)
-            imminent &= gap <= 0
-            shorter = jnp.abs(gap) < least
-            least = jnp.where(shorter, jnp.abs(gap), least)
-            away = jnp.where(nx * dx + ny * dy > 0, least, -least)
-            push_x = jnp.where(shorter, away * nx, push_x)
-            push_y = jnp.where(shorter, away * ny, push_y)
-    return Contact(overlap, imminent, push_x, push_y)
+    def on(x: Array, y: Array, half_a: Array | float, half_b: Array | float) -> _Shadows:
+        first, second, sweep = x * a.x + y * a.y, x * b.x + y * b.y, x * sweep_x + y * sweep_y
+        return _Shadows(
+            (x, y), first - half_a, first + half_a, sweep, second - half_b, second + half_b
+        )
 
-
-def collide(cars: Cars, frame_s: float) -> tuple[Cars, Array]:
-    """Resolve every pair. Also returns which pairs are in contact, as a symmetric matrix."""
-    count = len(cars.x)
-    if count == 1:
-        return cars, jnp.zeros((1, 1), bool)
-    first, second = np.triu_indices(count, 1)
-    body = bodies(cars)
-    contact = find_contact(
-        jax.tree.map(lambda values: values[first], body),
-        jax.tree.map(lambda values: values[second], body),
-        frame_s,
-    )
-    pair = np.zeros((count, count), int)
-    pair[first, second] = pair[second, first] = np.arange(len(first))
-    index = jnp.arange(count, dtype=jnp.int32)
-    others = index[:, None] != index
-    touching = contact.imminent[pair] & others
-    # highway-env goes through the pairs in order, and each overwrites the push of the one before.
-    partner = jnp.where(touching, index, NOBODY).max(axis=1)
-    pushed = partner != NOBODY
-    share = jnp.where(index == partner[:, None], jnp.where(index[:, None] < index, 0.5, -0.5), 0.0)
-    cars = cars._replace(
-        crashed=cars.crashed | (contact.overlap[pair] & others).any(axis=1),
-        pushed=cars.pushed | pushed,
-        push_x=jnp.where(pushed, (share * contact.push_x[pair]).sum(axis=1), cars.push_x),
-        push_y=jnp.where(pushed, (share * contact.push_y[pair]).sum(axis=1), cars.push_y),
-        partner=jnp.where(pushed, partner, cars.partner),
-    )
-    return cars, touching
+    yield on(-a.cos, -a.sin, LENGTH / 2, along)
+    yield on(-a.sin, a.cos, WIDTH / 2, across)
+    yield on(-b.cos, -b.sin, along, LENGTH / 2)
+    yield on(-b.sin, b.cos, across, WIDTH / 2)

@@ -15,7 +15,7 @@ from tether.envs.highway.cars import (
     within_reach,
 )
 from tether.envs.highway.config import FASTER, IDLE, LEFT, RIGHT, SLOWER, HighwayConfig
-from tether.envs.highway.contact import bodies, collide, find_contact
+from tether.envs.highway.contact import bodies, collide, find_contacts
 
 TRIGGERS: dict[str, tuple[str, ...]] = {
     "perfect": (),
@@ -83,9 +83,9 @@ def _safe_actions(ego: Cars, attackers: Cars, config: HighwayConfig) -> Array:
         moved = move(attackers, cruise_control(attackers), frame_s)
         wrecked = attackers.crashed
         attackers = jax.tree.map(lambda old, new: jnp.where(wrecked, old, new), attackers, moved)
-        own = jax.tree.map(lambda values: values[:, None], bodies(candidates))
-        contact = find_contact(own, bodies(attackers), frame_s)
-        safe &= ~(contact.imminent & ~attackers.crashed).any(axis=1)
+        gate_speed = candidates.speed[:, None]
+        _, imminent = find_contacts(bodies(candidates), bodies(attackers), gate_speed, frame_s)
+        safe &= ~(imminent & ~attackers.crashed).any(axis=1)
         return candidates, collide(attackers, frame_s)[0], safe
 
     frames = max(config.frames, round(config.simulation_frequency))

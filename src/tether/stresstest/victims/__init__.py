@@ -17,7 +17,11 @@ from tether.stresstest.victims.python import python_victim
 from tether.stresstest.victims.sb3 import read_sb3
 from tether.stresstest.victims.trained import read_trained
 
-_READERS: dict[str, Callable[[Path, HighwayConfig], FixedPolicy]] = {".zip": read_sb3, ".onnx": OnnxVictim, ".safetensors": read_trained}
+_READERS: dict[str, Callable[[Path, HighwayConfig], FixedPolicy]] = {
+    ".zip": read_sb3,
+    ".onnx": OnnxVictim,
+    ".safetensors": read_trained,
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,133 @@
+"""Commands, flags and exit statuses."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import tether
+from tether.cli import main
+
+DATA = Path(__file__).parent / "data"
+VICTIMS = """
+def wild(observation): return 7
+def lost(observation): return float("nan")
+def broken(observation): return 1 / 0
+def quits(observation): raise SystemExit(0)
+class Needy:
+    def __init__(self, model): ...
+    def act(self, observation): ...
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "victims.py").write_text(VICTIMS)
+    (tmp_path / "typo.yaml").write_text("step: {max_kll: 0.1}")
+
+
+def run(capsys, line):
+    status = main(line.replace("DATA", str(DATA)).split())
+    return status, *capsys.readouterr()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("stress", "required: VICTIM"),
+        ("stress perfekt", "Did you mean 'perfect'"),
+        ("stress gone.zip", "cannot read gone.zip"),
+        ("stress victims.py", "as in victims.py:act"),
+        ("stress victims.py:wil", "Did you mean 'wild'"),
+        ("stress gone.py:act", "no file gone.py"),
+        ("stress gone.away:act", "no module 'gone.away'"),
+        ("stress victims.py:Needy", "no arguments"),
+        ("stress victims.py:wild", "chose the action 7"),
+        ("stress victims.py:lost", "chose the action nan"),
+        ("stress idm --scenario town", "unknown scenario"),
+        ("stress idm --highway-config gone.json", "cannot read gone.json"),
+        ("stress idm --limit 1", "a limit needs a name"),
+        ("stress idm --limit cutin=1", "Did you mean 'cut_in'"),
+        ("stress idm --limit cut_in=-1", "0 or more"),
+        ("stress idm --limit cut_in=1 --limit cut_in=2", "one limit"),
+        ("stress idm --steps 0", "steps: must be 1 or more"),
+        ("stress idm --episodes 0", "episodes: must be 1 or more"),
+        ("stress idm --seed -1", "seed: must be between"),
+        ("stress idm --algorithm sarsa", "unknown algorithm"),
+        ("stress idm --out victims.py", "is a file"),
+        ("stress idm --out .", "not empty"),
+        ("train macpo highway-atack", "Did you mean 'highway-attack'"),
+        ("train macpo highway-attack --discount 1.5", "between 0 and 1"),
+        ("train macpo highway-attack --step.max-kl -1", "max_kl: must be above 0"),
+        ("train macpo highway-attack --step.max-kl much", "cannot be 'much'"),
+        ("train macpo highway-attack --step.max-kl nan", "finite"),
+        ("train macpo highway-attack --step.maxkl 1", "Did you mean '--step.max-kl'"),
+        ("train macpo highway-attack --task.victim nobody", "victim: unknown value"),
+        ("train macpo highway-attack --config typo.yaml", "typo.yaml: step: unknown key 'max_kll'"),
+        ("train macpo highway-attack --steps 10 --envs 20", "Raise --steps"),
+        ("train cpo highway-attack --centralised --limit-scope agent", "team only"),
+        ("train cpo gym:CartPole-v1", "there is no cost"),
+        ("train trpo gym:Nothing-v0", "Gymnasium cannot make"),
+        ("eval nowhere", "has no config.json"),
+        ("eval nowhere --sample", "unknown option '--sample'"),
+        ("replay gone.jsonl", "cannot read gone.jsonl"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_no_run(capsys, line, message):
+    status, out, err = run(capsys, line)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "error"), [("broken", "ZeroDivisionError"), ("quits", "SystemExit")]
+)
+def test_an_exception_in_a_policy_keeps_its_traceback(capsys, name, error):
+    status, _, err = run(capsys, f"stress victims.py:{name}")
+    assert status == 3
+    assert all(part in err for part in ("Traceback", "victims.py", f"in {name}", error))
+
+
+def test_train_then_eval_with_flags_over_a_settings_file(capsys):
+    Path("s.toml").write_text("steps = 2e4\nreward-decay = 0.9\n[step]\nmax_kl = 0.5\ntries = 9")
+    flags = "--step.max-kl=0.02 --actor.hidden 16 8 --discount 0.98 --cost_discount 0.9"
+    status, out, _ = run(capsys, f"train TRPO gym:CartPole-v1 --config s.toml {flags} --json")
+    assert status == 0
+    path = json.loads(out)["path"]
+    config = json.loads(Path(path, "config.json").read_text())
+    assert (config["step"]["max_kl"], config["step"]["tries"]) == (0.02, 9)
+    assert (config["reward_discount"], config["cost_discount"], config["reward_decay"]) == (
+        0.98,
+        0.9,
+        0.9,
+    )
+    assert (config["actor"]["hidden"], config["steps"]) == ([16, 8], 20_000)
+    figures = json.loads(run(capsys, f"eval {path} --episodes 20 --json")[1])
+    assert figures["return"] > 100  # A random policy lasts 22 steps.
+    assert f"{figures['return']:.4g}" in run(capsys, f"eval {path} --episodes 20")[1]
+
+
+def test_the_highway_is_a_task_with_options(capsys):
+    line = "train mappo highway-attack-penalty --task.victim idm --steps 2048 --out [red]run"
+    status, out, _ = run(capsys, line)
+    assert (status, "[red]run" in out) == (0, True)
+    assert json.loads(Path("[red]run/config.json").read_text())["task_options"]["victim"] == "idm"
+    figures = tether.evaluate("[red]run", episodes=32)
+    assert figures["costs"] == {}
+    assert figures["return"] < 0  # Nearly random attackers pay more than they earn.
+
+
+def test_lists_name_what_can_be_trained(capsys):
+    names = json.loads(run(capsys, "list algorithms --json")[1])
+    assert {"macpo", "hatrpo", "cpo", "trpo", "mappo", "mappo-lag"} <= set(names)
+    assert "highway-attack" in json.loads(run(capsys, "list --json")[1])["tasks"]
+    assert "trust-region, sequential, linearised" in run(capsys, "list")[1]
+    assert "--step.max-kl" in run(capsys, "list settings macpo")[1]
+
+
+def test_the_version_is_printed(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"tether {tether.__version__}\n"

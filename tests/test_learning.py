@@ -1,0 +1,48 @@
+"""Whole runs with default settings, judged against known optima."""
+
+import pytest
+
+import tether
+from tether.store import read_policy
+
+from support.tabular import PROBLEMS, Native, exact, table_of
+from support.toys import Menu, Throttle
+
+
+def solve(algorithm, name, out):
+    """The exact return and cost of the trained policy, as shares of the optimum and the limit."""
+    problem = PROBLEMS[name]
+    options = {"limit": problem["limit"], "discount": 1, "steps": 200_000, "quiet": True}
+    run = tether.train(algorithm, lambda: Native(name), out=out / algorithm, **options)
+    policy = read_policy(run.path / "policy.safetensors").policy
+    totals = exact(problem, table_of(problem, policy))
+    return totals / [problem["constrained"]["return"], problem["limit"]]
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_the_limit_is_kept_near_the_optimum_where_the_twin_breaks_it(name, tmp_path):
+    constrained, twin = ("cpo", "trpo") if PROBLEMS[name]["n_agents"] == 1 else ("macpo", "hatrpo")
+    reward, cost = solve(constrained, name, tmp_path)
+    assert reward >= 0.9
+    assert cost <= 1.05
+    assert solve(twin, name, tmp_path)[1] > 1.5
+
+
+def test_a_multiplier_keeps_the_limit_that_mappo_breaks(tmp_path):
+    reward, cost = solve("mappo-lag", "shared-heat", tmp_path)
+    assert reward >= 0.85
+    assert cost <= 1.15
+    assert solve("mappo", "shared-heat", tmp_path)[1] > 1.5
+
+
+def test_two_named_limits_reach_the_optimum_of_the_linear_program(tmp_path):
+    limits = {"sugar": 0.3, "salt": 0.3}
+    run = tether.train("cpo", Menu, limit=limits, steps=40_000, out=tmp_path, quiet=True)
+    figures = tether.evaluate(run.path, episodes=10_000)
+    assert figures["return"] >= 0.85 * 0.54
+    assert [0.24 < cost["mean"] <= 0.315 for cost in figures["costs"].values()] == [True, True]
+
+
+def test_continuous_actions_settle_at_the_limit(tmp_path):
+    run = tether.train("cpo", Throttle, limit=2, steps=40_000, out=tmp_path, quiet=True)
+    assert 1.7 < tether.evaluate(run.path, episodes=5000)["costs"]["cost"]["mean"] <= 2.1
