@@ -19,7 +19,7 @@ def drive(observation):
         if present
     ]
 
-    def is_clear(which, behind_m):
+    def is_clear(which, behind_m=10):
         """Whether a lane has 1.5 s of room ahead, and more for a car that we are catching."""
         return not any(
             other == which and -behind_m < ahead < 1.5 * speed - 2 * min(faster, 0)
@@ -28,9 +28,10 @@ def drive(observation):
 
     if is_clear(lane, behind_m=0):
         return FASTER
-    # The flaw: the check before overtaking looks only 8 m back, and not at how fast a car comes.
-    if lane > 0 and is_clear(lane - 1, behind_m=8):
+    # The flaw: it swerves instead of braking, and trusts a lane that is free now to stay free.
+    # Cars ahead that change lane when it does keep it weaving towards them at full speed.
+    if lane > 0 and is_clear(lane - 1):
         return LEFT
-    if lane < LANES - 1 and is_clear(lane + 1, behind_m=8):
+    if lane < LANES - 1 and is_clear(lane + 1):
         return RIGHT
     return SLOWER

@@ -3,36 +3,25 @@
 import pytest
 
 import tether
-from tether.store import read_policy
 
-from support.tabular import PROBLEMS, Native, exact, table_of
+from support.tabular import PROBLEMS, solve
 from support.toys import Menu, Throttle
-
-
-def solve(algorithm, name, out):
-    """The exact return and cost of the trained policy, as shares of the optimum and the limit."""
-    problem = PROBLEMS[name]
-    options = {"limit": problem["limit"], "discount": 1, "steps": 200_000, "quiet": True}
-    run = tether.train(algorithm, lambda: Native(name), out=out / algorithm, **options)
-    policy = read_policy(run.path / "policy.safetensors").policy
-    totals = exact(problem, table_of(problem, policy))
-    return totals / [problem["constrained"]["return"], problem["limit"]]
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_limit_is_kept_near_the_optimum_where_the_twin_breaks_it(name, tmp_path):
     constrained, twin = ("cpo", "trpo") if PROBLEMS[name]["n_agents"] == 1 else ("macpo", "hatrpo")
-    reward, cost = solve(constrained, name, tmp_path)
+    reward, cost = solve(constrained, name, tmp_path / "a")
     assert reward >= 0.9
     assert cost <= 1.05
-    assert solve(twin, name, tmp_path)[1] > 1.5
+    assert solve(twin, name, tmp_path / "b")[1] > 1.5
 
 
 def test_a_multiplier_keeps_the_limit_that_mappo_breaks(tmp_path):
-    reward, cost = solve("mappo-lag", "shared-heat", tmp_path)
+    reward, cost = solve("mappo-lag", "shared-heat", tmp_path / "a")
     assert reward >= 0.85
     assert cost <= 1.15
-    assert solve("mappo", "shared-heat", tmp_path)[1] > 1.5
+    assert solve("mappo", "shared-heat", tmp_path / "b")[1] > 1.5
 
 
 def test_two_named_limits_reach_the_optimum_of_the_linear_program(tmp_path):

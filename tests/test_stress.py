@@ -97,3 +97,5 @@ def test_the_best_team_is_the_one_that_does_best_within_its_limits_on_new_episod
         return {"rate": rate, "costs": {"c": {"mean": cost, "limit": 1, "interval": [0, cost]}}}
 
     assert shortlist.winner("last", trial) == "good"
+    again = {name: (rate, 3) for name, (rate, _) in again.items()}
+    assert shortlist.winner("last", trial) == "last"

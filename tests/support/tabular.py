@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from pettingzoo import ParallelEnv
 
+import tether
 from tether.spec import Box, Discrete, EnvSpec, Group, Observation, Step
+from tether.store import read_policy
 
 _FILE = Path(__file__).parent.parent / "data/tabular-cmdps.json"
 PROBLEMS = {problem["name"]: problem for problem in json.loads(_FILE.read_text())["problems"]}
@@ -47,6 +49,18 @@ def table_of(problem, policy):
     act = jax.vmap(lambda actor, inputs: actor(inputs[:, :0], inputs, None)[1].log_probs, (0, 1))
     logs = act(policy.actors[group.name], policy.features(group, observation))
     return np.exp(np.asarray(logs, float)).reshape(group.size, *shape, -1)
+
+
+def solve(algorithm, name, out, steps=100_000, seed=0):
+    """Train with default settings. Returns the exact return / optimum and cost / limit."""
+    problem = PROBLEMS[name]
+    options = {"limit": problem["limit"], "discount": 1, "steps": steps, "seed": seed}
+    # Each of the three kinds of task has its turn.
+    form = {"hazard-grid": Single, "narrow-bridge": Parallel}.get(name, Native)
+    run = tether.train(algorithm, lambda: form(name), out=out, quiet=True, **options)
+    policy = read_policy(run.path / "policy.safetensors").policy
+    totals = exact(problem, table_of(problem, policy))
+    return totals / [problem["constrained"]["return"], problem["limit"]]
 
 
 @dataclass(frozen=True)

@@ -7,32 +7,37 @@ from tether.nn import Policy
 from tether.spec import Limit
 
 _FINALISTS = 3
+_DOUBT = 0.8
 
 
 class Shortlist:
-    """The teams that did best in training. Their figures there are lucky, so they play again."""
+    """The teams that did best within their limits in training.
+
+    Picking the best of many favours the lucky, so they play again before one is chosen.
+    """
 
     def __init__(self, rate: str, limits: Sequence[Limit]) -> None:
         self._rate, self._limits = rate, limits
-        self._best: list[tuple[tuple[bool, float, int], Policy]] = []
+        self._best: list[tuple[float, Policy]] = []
 
     def consider(self, policy: Policy, metrics: Mapping[str, Any]) -> None:
         if metrics["return"] is None:
             return
-        within = all(metrics[f"cost/{limit.name}"] <= limit.value for limit in self._limits)
-        self._best.append(((within, metrics[f"task/{self._rate}"], metrics["steps"]), policy))
-        self._best = sorted(self._best, key=lambda entry: entry[0])[-_FINALISTS:]
+        if all(metrics[f"cost/{limit.name}"] <= limit.value for limit in self._limits):
+            self._best.append((metrics[f"task/{self._rate}"], policy))
+            self._best = sorted(self._best, key=lambda entry: entry[0])[-_FINALISTS:]
 
     def winner(self, last: Policy, trial: Callable[[Policy], Mapping[str, Any]]) -> Policy:
-        """`trial` gives a team's rates and costs on episodes kept for this choice."""
+        """`trial` gives a team's rates and costs on new episodes. If all fail, `last` stands."""
 
-        def standing(policy: Policy) -> tuple[bool, bool, float]:
+        def standing(policy: Policy) -> tuple[bool, float]:
             figures = trial(policy)
+            if not within_limits(figures["costs"]):
+                return False, 0.0
+            # A team that only just met a limit may well miss it in the evaluation.
             costs = figures["costs"].values()
-            surely = all(
-                (cost["interval"] or [cost["mean"]])[-1] <= cost["limit"] for cost in costs
-            )
-            return within_limits(figures["costs"]), surely, figures[self._rate]
+            sure = all(cost["interval"] and cost["interval"][1] <= cost["limit"] for cost in costs)
+            return True, figures[self._rate] * (1 if sure else _DOUBT)
 
         return max([last, *(policy for _, policy in reversed(self._best))], key=standing)
 

@@ -16,5 +16,8 @@ def stress_defaults(algorithm: str) -> Config:
         "normalise_observations": False,
     }
     if isinstance(config.step, TrustRegion):
-        changes["step"] = {"max_kl": 0.03}
+        changes["step"] = {"max_kl": 0.03, "curvature_samples": 512}
+    if config.constraint:
+        # Contacts and cut-ins are rare, so a batch measures them poorly.
+        changes["constraint"] = {"margin": 3}
     return update(config, changes)
