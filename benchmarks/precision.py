@@ -45,7 +45,7 @@ def main() -> None:
                 errors.append(error)
         print(
             f"{dtype.__name__}: of {total} episodes, {discrete} differ in an action, a target or a "
-            f"crash, and {endings} in whether the victim crashed. {np.sum(np.array(errors) > 0.01)} "
+            f"crash, and {endings} in whether the victim crashed. {sum(e > 0.01 for e in errors)} "
             f"are over 1 cm off; the largest state error has median {np.median(errors):.1e} and "
             f"maximum {max(errors):.1e}."
         )

@@ -13,18 +13,11 @@ LANES, LANE_WIDTH = 3, 4.0
 def drive(observation):
     (_, _, own_y, own_speed, _), *rows = observation.tolist()
     lane, speed = round(own_y * 12 / LANE_WIDTH), own_speed * 80
-    cars = [
-        (x * 200, round((own_y + y) * 12 / LANE_WIDTH), vx * 80)
-        for present, x, y, vx, _ in rows
-        if present
-    ]
+    cars = [(x * 200, round((own_y + y) * 12 / LANE_WIDTH)) for there, x, y, *_ in rows if there]
 
     def is_clear(which, behind_m=10):
-        """Whether a lane has 1.5 s of room ahead, and more for a car that we are catching."""
-        return not any(
-            other == which and -behind_m < ahead < 1.5 * speed - 2 * min(faster, 0)
-            for ahead, other, faster in cars
-        )
+        """Whether a lane has 1.2 s of room ahead, and some behind."""
+        return not any(other == which and -behind_m < ahead < 1.2 * speed for ahead, other in cars)
 
     if is_clear(lane, behind_m=0):
         return FASTER

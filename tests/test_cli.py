@@ -24,6 +24,8 @@ class Needy:
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "victims.py").write_text(VICTIMS)
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/config.json").write_text('{"lanes_count": 3}')
     (tmp_path / "typo.yaml").write_text("step: {max_kll: 0.1}")
 
 
@@ -57,6 +59,10 @@ def run(capsys, line):
         ("stress idm --algorithm sarsa", "unknown algorithm"),
         ("stress idm --out victims.py", "is a file"),
         ("stress idm --out .", "not empty"),
+        ("stress idm --out mine --overwrite", "its config.json would be lost"),
+        ("stress idm --highway_config x", "Did you mean '--highway-config'"),
+        ("train cpo highway-attack --centralized", "Did you mean '--centralised'"),
+        ("replay . --junit victims.py", "which is not XML"),
         ("train macpo highway-atack", "Did you mean 'highway-attack'"),
         ("train macpo highway-attack --discount 1.5", "between 0 and 1"),
         ("train macpo highway-attack --step.max-kl -1", "max_kl: must be above 0"),

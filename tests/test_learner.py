@@ -247,7 +247,7 @@ def test_a_cost_is_read_in_its_limits_units_and_never_as_zero_for_want_of_episod
     early = take(rollout._replace(cost=jnp.ones_like(rollout.cost)), slice(3))
     gauge = read_gauge(Gauge.empty(2, 3), early, limits, spec, 0.99)
     assert_allclose(gauge.cost, [[100, 1, 63.40]] * 2, rtol=1e-4)
-    assert Lagrangian(initial=0.5).adapt(jnp.full(1, 0.5), 95.0, gauge.measured) == 0.5
+    assert_allclose(Lagrangian().adapt(jnp.full(3, 0.5), 10.0, gauge.measured), [0.5, 1, 0.5])
 
     gauge = read_gauge(gauge, rollout, limits, spec, 0.99)
     paid = np.asarray(rollout.cost[:, :, 0, 0])

@@ -135,6 +135,12 @@ def test_raising_a_limit_raises_its_allowance(judge):
     assert [default.allowance(name) for name in default.active_budgets] == [0, 0, 3, 0]
     raised = default.with_limits([Limit("cut_in", 0.5), Limit("tailgating", 2)])
     assert [raised.allowance(name) for name in raised.active_budgets] == [0, 1, 6, 0]
+    assert raised.with_limits([Limit("cut_in", 2)]).allowance("cut_in") == 2
+    by_hand = load_scenario({"budgets": {"tailgating": {"allowance": 5}}})
+    for limit, allowance in ((1, 5), (1.5, 5), (4, 12)):
+        assert (
+            by_hand.with_limits([Limit("tailgating", limit)]).allowance("tailgating") == allowance
+        )
     lenient = {"budgets": {"cut_in": {"limit": 1}}}
     result = judge(victim(100, 1), attacker(115, 0), attackers=[RIGHT], scenario=lenient)
     assert (result["spent"]["cut_in"], result["verdicts"]["lawful"]) == ([1], True)

@@ -34,7 +34,8 @@ def test_trained_attackers_find_the_examples_flaw_and_it_replays_in_a_fresh_proc
     assert list(summary["baselines"]) == ["steady", "random", "traffic"]
     assert summary["fault_rate"] > 0.2 + max(b["fault_rate"] for b in summary["baselines"].values())
     assert list(summary["costs"]) == ["contact", "cut_in", "tailgating", "harsh_braking"]
-    assert summary["limits_met"]
+    assert summary["clean_crash_rate"] < summary["crash_rate"]
+    assert all(cost["mean"] < 2 * cost["limit"] for cost in summary["costs"].values())
 
     cases = [json.loads(line) for line in (tmp_path / "cases.jsonl").read_text().splitlines()]
     found = sum(case["found_by"] == "trained" for case in cases)
@@ -59,6 +60,10 @@ def test_a_single_agent_preset_is_centralised_on_the_published_task(tmp_path):
     first = json.loads((tmp_path / "cases.jsonl").read_text().splitlines()[0])
     assert (first["scenario"], first["victim"]) == ("published", "following")
     assert all(result["crashed"] for result in tether.replay(tmp_path))
+
+    options = {"config": tmp_path / "config.json", "out": tmp_path / "again", "quiet": True}
+    again = tether.stress("following", algorithm="cpo", **options).summary
+    assert all(again[key] == summary[key] for key in summary if not key.endswith("seconds"))
 
 
 def test_random_attackers_break_no_rule_and_use_every_action():

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import threading
 import zipfile
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from tether.envs.highway.config import HighwayConfig, parse_highway_config
 from tether.errors import InputError
 from tether.settings import to_data
 from tether.stresstest.victims import load_victim
+from tether.stresstest.victims.onnx import _layout
 
 DATA = Path(__file__).parent / "data"
 TUTORIAL = Path(__file__).parents[2] / "shared/victims/tutorial-dqn/model.zip"
@@ -73,6 +75,12 @@ def test_onnx_inputs_may_be_flat_with_any_batch_axis(tmp_path, batch):
     weights = np.random.default_rng(0).normal(size=(25, 5))
     wanted = (SEEN.reshape(-1, 25) @ weights).argmax(axis=1)
     assert_array_equal(actions_of(linear_onnx(tmp_path / "m.ONNX", batch, weights)), wanted)
+
+
+def test_a_free_batch_axis_is_not_mistaken_for_the_rows_of_one_observation():
+    assert _layout([5, 5], HighwayConfig()) == ((5, 5), 1)
+    with pytest.raises(InputError, match="takes observations of shape"):
+        _layout(["n", 5], HighwayConfig())
 
 
 def test_onnx_scores_must_be_numbers_for_the_right_actions(tmp_path):
@@ -150,7 +158,7 @@ def test_a_batched_victim_gets_all_observations_at_once():
         actions_of(lambda seen: 1, batched=True)
 
 
-@pytest.mark.parametrize("form", ["class", "instance", "no reset"])
+@pytest.mark.parametrize("form", ["class", "instance", "method", "no reset"])
 def test_each_episode_has_a_driver_whose_state_is_its_own(form):
     episodes = []
 
@@ -167,7 +175,9 @@ def test_each_episode_has_a_driver_whose_state_is_its_own(form):
         def reset(self):
             self.__dict__.clear()
 
-    source = {"class": Driver, "instance": Driver(), "no reset": Forgetful}[form]
+    source = {"class": Driver, "instance": Driver(), "method": Driver().act, "no reset": Forgetful}[
+        form
+    ]
     policy = load_victim(source, HighwayConfig()).policy
     task = Highway(load_scenario({"duration_s": 3, "starts": {"behind": 0, "rear_x_m": [0, 9]}}))
     env, key = with_fixed_policy(Batched(task, 2), VICTIM, policy), jax.random.PRNGKey(0)
@@ -177,6 +187,61 @@ def test_each_episode_has_a_driver_whose_state_is_its_own(form):
     assert np.diff(episodes) == pytest.approx(np.full((4, 2), 25 / 200), abs=1e-5)
 
 
+def test_a_batched_class_is_told_which_rows_begin_or_is_warned_about():
+    class Counting:
+        def reset(self, first):
+            self.age = np.where(first, 0, getattr(self, "age", 0))
+
+        def act(self, observations):
+            self.age += 1
+            return self.age
+
+    policy = load_victim(Counting, HighwayConfig(), batched=True).policy
+    memory, everyone = policy.init(2), np.ones(2, bool)
+    for first in ([True, True], [False, False], [False, True]):
+        actions, memory = policy.act(SEEN[:2], memory, np.array(first), everyone)
+    assert actions.tolist() == [3, 1]
+
+    class Seeded(Counting):
+        def reset(self, seed=None):
+            self.age = np.full(len(SEEN), seed or 0)
+
+    with pytest.warns(UserWarning, match=r"define reset\(first\)"):
+        assert set(actions_of(Seeded, batched=True)) == {1}
+
+
+def test_a_model_with_predict_is_asked_for_its_deterministic_choice():
+    class Model:
+        def predict(self, observations, deterministic=False):
+            return np.full(len(observations), 2 if deterministic else 0), None
+
+    class Plain:
+        def predict(self, observations):
+            return np.full(len(observations), 4)
+
+    assert (set(actions_of(Model())), set(actions_of(Plain()))) == ({2}, {4})
+
+
+def test_python_that_cannot_be_a_victim_is_refused_with_the_remedy():
+    class Locked:
+        def __init__(self):
+            self.lock = threading.Lock()
+
+        def act(self, observation): ...
+
+    class Demanding(Locked):
+        def reset(self, observation): ...
+
+    for source, message in [
+        (Locked(), "Give its class"),
+        (Demanding, r"callable as reset\(\)"),
+        (lambda observation, env: 1, r"callable as <lambda>\(observation\)"),
+        (3, "must be a function"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            actions_of(source)
+
+
 def test_a_run_of_train_is_a_compiled_victim(tmp_path):
     def make():
         return gymnasium.make("highway-fast-v0", config={"vehicles_count": 1})
@@ -184,6 +249,8 @@ def test_a_run_of_train_is_a_compiled_victim(tmp_path):
     run = tether.train("ppo", make, steps=128, envs=1, out=tmp_path, quiet=True)
     assert load_victim(run.path, HighwayConfig()).policy.compiled
     assert_array_equal(actions_of(run.path), run.policy.act(SEEN, greedy=True))
+    with pytest.raises(InputError, match="the victim is the policy in"):
+        tether.stress(run.path, out=run.path, overwrite=True)
 
 
 def test_careful_overtakes_in_real_traffic_without_crashing_and_outruns_idm():

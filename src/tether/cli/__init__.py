@@ -40,6 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(BAD_INPUT, f"error: {error}")
     except RunStopped as error:
         return _fail(STOPPED, f"stopped: {error}")
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
+        return _fail(STOPPED, "stopped: a pipe was closed.")
     except KeyboardInterrupt:
         return _fail(INTERRUPTED, "interrupted. What was saved is intact.")
     except (Exception, SystemExit):  # A policy that calls sys.exit(0) must not pass a gate.

@@ -19,6 +19,8 @@ from tether.training.config import Config, layered
 from tether.training.run import defaults
 from tether.training.tasks import NATIVE_TASKS
 
+_NOT_FLAGS = "command", "victim", "task"
+
 
 def run_stress(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     own = "highway_config", "scenario", "batched", "algorithm", "goal", "rule_masks", "episodes"
@@ -58,8 +60,13 @@ def run_eval(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 
 def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     junit = Path(options.junit) if options.junit else None
-    if junit and junit.exists() and Path(options.cases).exists() and junit.samefile(options.cases):
-        raise InputError("--junit would overwrite the cases. Give it another file.")
+    if (
+        junit
+        and junit.is_file()
+        and not junit.read_bytes().lstrip().startswith(b"<")
+        and junit.stat().st_size
+    ):
+        raise InputError(f"--junit would overwrite {junit}, which is not XML. Give another file.")
     results = replay(
         options.cases,
         options.victim,
@@ -99,7 +106,8 @@ def run_list(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 def _run_arguments(options: Namespace, extra: Sequence[str], base: Config) -> dict[str, Any]:
     """The arguments that `train` and `stress` share."""
     learner = layered(base, options.config, options.discount).learner
-    settings = parse_settings(extra, learner, task_options=options.command == "train")
+    own = ["--" + name.replace("_", "-") for name in vars(options) if name not in _NOT_FLAGS]
+    settings = parse_settings(extra, learner, own, task_options=options.command == "train")
     settings |= {n: value for n in ("envs", "rollout_steps") if (value := getattr(options, n))}
     names = "limit_kind", "steps", "seed", "config", "out", "overwrite", "quiet"
     arguments = {name: getattr(options, name) for name in names}

@@ -83,12 +83,12 @@ def _add_stress(commands: Any) -> None:
     )
     flag("victim", metavar="VICTIM", help=_VICTIM)
     flag("--highway-config", metavar="FILE", help="the config= that the victim was trained with")
-    flag("--scenario", default="default", help="default, published, or a file")
+    flag("--scenario", help="default, published, or a file")
     flag("--batched", action="store_true", help="a Python victim takes all observations at once")
     flag("--algorithm", default="macpo", help="default: macpo")
     flag("--goal", choices=["fault", "crash"], help="what attackers are paid for")
     flag("--rule-masks", action=argparse.BooleanOptionalAction, help="forbid breaking a rule")
-    flag("--episodes", default=1000, metavar="N", help="evaluation episodes (default: 1000)")
+    flag("--episodes", metavar="N", help="evaluation episodes (default: 1000)")
     _add_run_flags(flag)
 
 

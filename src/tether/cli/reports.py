@@ -49,13 +49,16 @@ def show_stress(result: StressResult, out: TextIO) -> None:
         )
     if summary["unrepeatable_cases"]:
         screen.print(
-            f"Left out {summary['unrepeatable_cases']:,} failures that did not recur in replay."
+            f"Left out {summary['unrepeatable_cases']:,} failures that did not recur in replay. "
+            "A few are rounding; many mean that the victim acts at random."
         )
     if summary["cases"]:
-        victim = ["--victim", summary["victim"]] if is_code(summary["victim"]) else []
-        command = shlex.join(["tether", "replay", str(result.path / CASES), *victim])
-        screen.print(f"Saved {summary['cases']:,} failing cases. To replay them:\n  {command}")
-    else:
+        command = ["tether", "replay", str(result.path / CASES)]
+        if is_code(summary["victim"]):
+            command += ["--victim", summary["victim"], *["--batched"] * summary["batched"]]
+        screen.print(f"Saved {summary['cases']:,} failing cases. To replay them:")
+        screen.print(f"  {shlex.join(command)}")
+    elif not summary["unrepeatable_cases"]:
         screen.print(
             f"These attackers found no failure; others might. The run is in {result.path}."
         )

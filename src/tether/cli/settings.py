@@ -25,12 +25,15 @@ def parse_limits(given: Sequence[str] | None) -> float | dict[str, float] | None
     return limits.get("", limits)
 
 
-def parse_settings(words: Sequence[str], learner: OnPolicy, task_options: bool) -> dict[str, Any]:
+def parse_settings(
+    words: Sequence[str], learner: OnPolicy, own_flags: Sequence[str], task_options: bool
+) -> dict[str, Any]:
     """What the flags that argparse left over change, as the `settings` of `train` and `stress`."""
     known = list(_flags(to_data(learner)))
     switches = {flag.replace("--", "--no-") for flag in known}
     settings: dict[str, Any] = {}
-    for flag, values in _split(words):
+    for typed, values in _split(words):
+        flag = typed.replace("_", "-")
         if task_options and flag.startswith("--task."):
             if len(values) > 1:
                 raise InputError(f"{flag} takes one value, but got {' '.join(values)}.")
@@ -39,9 +42,7 @@ def parse_settings(words: Sequence[str], learner: OnPolicy, task_options: bool) 
             with located(flag):
                 learner = _with_flag(learner, flag, values)
         else:
-            raise unknown(
-                "option", flag, [*known, "--steps", "--envs", "--limit", "--seed", "--out"]
-            )
+            raise unknown("option", typed, [*known, *own_flags])
     return {**settings, **to_data(learner)}
 
 
@@ -78,7 +79,7 @@ def _split(words: Sequence[str]) -> list[tuple[str, list[str]]]:
     for word in words:
         if word.startswith("--"):
             flag, equals, value = word.partition("=")
-            flags.append((flag.replace("_", "-"), [value] if equals else []))
+            flags.append((flag, [value] if equals else []))
         elif flags:
             flags[-1][1].append(word)
         else:

@@ -36,7 +36,7 @@ def reference_to(value: object) -> str | None:
     """A reference from which another process can load a function or a class, if there is one."""
     name, module = getattr(value, "__qualname__", "<"), inspect.getmodule(value)
     # Importing a script again would run it again, training included.
-    if "<" in name or module is None or module.__name__ == "__main__":
+    if "<" in name or inspect.ismethod(value) or module is None or module.__name__ == "__main__":
         return None
     if module.__package__ or not module.__file__:
         return f"{module.__name__}:{name}"

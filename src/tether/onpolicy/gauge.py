@@ -21,13 +21,15 @@ class Gauge(NamedTuple):
     """Its standard error."""
     length: Array
     """One number: the mean length of an episode."""
+    ended: Array
+    """One flag: an episode has ended."""
     measured: Array
-    """One flag: an episode has ended. Until then the estimates are extrapolated."""
+    """[L]: the estimate is no extrapolation. Only a limit per step can do without an ending."""
 
     @staticmethod
     def empty(agents: int, limits: int) -> "Gauge":
         zeros = jnp.zeros((agents, limits), jnp.float32)
-        return Gauge(zeros, zeros, jnp.float32(1), jnp.array(False))
+        return Gauge(zeros, zeros, jnp.float32(1), jnp.array(False), jnp.zeros(limits, bool))
 
 
 def sample_weights(rollout: Rollout, limits: tuple[Limit, ...], discount: float) -> Array:
@@ -44,7 +46,7 @@ def read_gauge(
     ended, horizon = rollout.ended, spec.horizon or _ASSUMED_HORIZON
     episodes = ended.sum()
     length = (rollout.totals.length * ended).sum() / jnp.maximum(episodes, 1)
-    length = jnp.where(episodes > 0, length, jnp.where(gauge.measured, gauge.length, horizon))
+    length = jnp.where(episodes > 0, length, jnp.where(gauge.ended, gauge.length, horizon))
     cost, error = gauge.cost, gauge.error
     for column, limit in enumerate(limits):
         paid = in_scope(rollout.cost, limit, spec)
@@ -57,11 +59,12 @@ def read_gauge(
             mean, spread = _mean_and_error(amount.reshape(ended.size, -1), ended.reshape(-1))
             rate = discount if limit.kind == "discounted" else 1.0
             span = horizon if rate == 1 else (1 - rate**horizon) / (1 - rate)
-            fresh = (episodes > 0) | ~gauge.measured
+            fresh = (episodes > 0) | ~gauge.ended
             mean = jnp.where(episodes > 0, mean, paid.mean(axis=(0, 1)) * span)
         cost = cost.at[:, column].set(jnp.where(fresh, mean, cost[:, column]))
         error = error.at[:, column].set(jnp.where(fresh, spread, error[:, column]))
-    return Gauge(cost, error, length.astype(jnp.float32), gauge.measured | (episodes > 0))
+    any_ended = gauge.ended | (episodes > 0)
+    return Gauge(cost, error, length.astype(jnp.float32), any_ended, any_ended | _per_step(limits))
 
 
 def leverage(gauge: Gauge, rollout: Rollout, limits: tuple[Limit, ...]) -> Array:
@@ -69,9 +72,12 @@ def leverage(gauge: Gauge, rollout: Rollout, limits: tuple[Limit, ...]) -> Array
 
     That is the number of samples in which the agent acts, for each episode or for each step.
     """
-    per_step = jnp.array([limit.kind == "step" for limit in limits], bool)
     present = rollout.alive.mean(axis=(0, 1), dtype=jnp.float32)[:, None]
-    return jnp.maximum(present * jnp.where(per_step, 1, gauge.length), 1e-6)
+    return jnp.maximum(present * jnp.where(_per_step(limits), 1, gauge.length), 1e-6)
+
+
+def _per_step(limits: tuple[Limit, ...]) -> Array:
+    return jnp.array([limit.kind == "step" for limit in limits], bool)
 
 
 def _mean_and_error(values: Array, kept: Array) -> tuple[Array, Array]:

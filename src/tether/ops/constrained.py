@@ -197,7 +197,7 @@ class _Ball:
         excess = jnp.maximum(excess - worst + jnp.minimum(worst, 1), -2)
         no_gain = jnp.zeros(self.normals.shape[1], excess.dtype)
 
-        def halve(_: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        def halve(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             low, high, kept = carry
             middle = (low + high) / 2
             point, found, _, _ = self.best(no_gain, excess - middle)
@@ -208,5 +208,5 @@ class _Ball:
             )
 
         start = (jnp.zeros_like(worst), excess.max(), no_gain)
-        point: Array = jax.lax.fori_loop(0, _BISECTIONS, halve, start)[2]
-        return point
+        final: tuple[Array, Array, Array] = jax.lax.fori_loop(0, _BISECTIONS, halve, start)
+        return final[2]

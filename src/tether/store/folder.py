@@ -13,6 +13,7 @@ from tether.errors import InputError
 
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
 SUMMARY, CASES = "summary.json", "cases.jsonl"
+_OWN_FILES = METRICS, POLICY, SUMMARY, CASES, CONFIG
 
 
 def check_format(found: object, newest: int) -> None:
@@ -48,7 +49,15 @@ class RunFolder:
     def _check(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose another --out.")
-        if self.path.is_dir() and any(self.path.iterdir()) and not self._overwrite:
+        if not self.path.is_dir():
+            return
+        in_the_way = [name for name in _OWN_FILES if (self.path / name).exists()]
+        if in_the_way and not _is_run(self.path):
+            raise InputError(
+                f"{self.path} is no run folder, and its {in_the_way[0]} would be lost. "
+                "Choose another --out."
+            )
+        if any(self.path.iterdir()) and not self._overwrite:
             raise InputError(f"{self.path} is not empty. Choose another --out, or add --overwrite.")
 
     def open(self, config: Mapping[str, Any]) -> None:
@@ -57,7 +66,7 @@ class RunFolder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if self._overwrite:
-                for name in (CONFIG, METRICS, POLICY, SUMMARY, CASES):
+                for name in _OWN_FILES:
                     (self.path / name).unlink(missing_ok=True)
             (self.path / METRICS).touch(exist_ok=False)
             self.write_json(CONFIG, config)
@@ -73,6 +82,13 @@ class RunFolder:
     def log(self, metrics: Mapping[str, Any]) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics, allow_nan=False) + "\n")
+
+
+def _is_run(folder: Path) -> bool:
+    try:
+        return "tether" in json.loads((folder / CONFIG).read_bytes())
+    except (OSError, ValueError, TypeError):
+        return False
 
 
 def _fresh_path(label: str) -> Path:

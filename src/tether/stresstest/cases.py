@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -128,6 +129,12 @@ def _parse_case(data: dict[str, Any], line: int) -> Case:
         _check_places(start, scenario)
     with located("actions"):
         actions = _checked_actions(data["actions"], scenario.attackers)
+    if any(action != IDLE for row in actions[scenario.horizon :] for action in row):
+        warnings.warn(
+            f"line {line}: the episode ends after {scenario.horizon} decisions, "
+            "so later actions are not played.",
+            stacklevel=1,
+        )
     victim, sha256 = field("victim", str), field("victim_sha256", str | None)
     return Case(scenario, victim, start, actions, field("shuffle", _Shuffle, 0), sha256, line)
 

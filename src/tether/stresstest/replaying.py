@@ -175,7 +175,9 @@ def _in_highway_env(cases: Sequence[Case], victim: Victim) -> list[dict[str, Any
     results = _in_simulator(cases, victim, _Recorded(victim_actions) if policy else None)
     for result, trace in zip(results, traces, strict=True):
         del result["steps"][len(trace) :]
-        for step, (crashed, cars) in zip(result["steps"], trace, strict=False):
-            result["crashed"], step["cars"] = crashed, cars
+        # highway-env drives on where the published task ends with all attackers wrecked.
+        result["crashed"] = trace[-1 if result["crashed"] else len(result["steps"]) - 1][0]
+        for step, (_, cars) in zip(result["steps"], trace, strict=False):
+            step["cars"] = cars
         result["verdicts"]["at_fault"] &= result["crashed"]
     return results

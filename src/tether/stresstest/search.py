@@ -12,9 +12,9 @@ import numpy as np
 from tether.envs import Batched, with_fixed_policy
 from tether.envs.highway import VICTIM, Highway, Start, load_scenario
 from tether.envs.highway.scenario import Goal, Source
-from tether.errors import located
+from tether.errors import InputError
 from tether.nn import Policy
-from tether.settings import Count, convert, to_data
+from tether.settings import Count, Settings, build, to_data
 from tether.spec import LimitKind, VecEnv
 from tether.store import RunFolder, SavedPolicy, write_policy
 from tether.store.folder import CASES, POLICY, SUMMARY, write_atomically
@@ -44,11 +44,20 @@ class StressResult:
     """What summary.json holds."""
 
 
+@dataclass(frozen=True)
+class _Options(Settings):
+    """What config.json records of a stress test, so that it can be given back as `config`."""
+
+    victim: str | None = None
+    scenario: Any = "default"
+    episodes: Count = 1000
+
+
 def stress(
     victim: object,
     *,
     highway_config: Source | None = None,
-    scenario: Source = "default",
+    scenario: Source | None = None,
     batched: bool = False,
     algorithm: str = "macpo",
     goal: Goal | None = None,
@@ -56,7 +65,7 @@ def stress(
     limit: float | Mapping[str, float] | None = None,
     limit_kind: LimitKind | None = None,
     steps: int | None = None,
-    episodes: int = 1000,
+    episodes: int | None = None,
     seed: int | None = None,
     config: SettingsSource | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -70,19 +79,25 @@ def stress(
     observation to an action, or a class with `reset` and `act`. The other arguments are the flags
     of `tether stress`, and `config` and `settings` are as in `train`.
     """
-    with located("episodes"):
-        episodes = convert(episodes, Count)
     chosen = layered(stress_defaults(algorithm), config, None, settings, steps=steps, seed=seed)
-    road = load_scenario(scenario, highway_config, goal, rule_masks)
+    given = {"scenario": scenario, "episodes": episodes}
+    options = build(
+        _Options, {**chosen.task_options, **{k: v for k, v in given.items() if v is not None}}
+    )
+    road = load_scenario(options.scenario, highway_config, goal, rule_masks)
     target = load_victim(victim, road.highway, batched)
     folder = RunFolder(out, f"stress-{Path(target.name).stem}", overwrite)
+    if Path(target.name) == (folder.path / POLICY).resolve():
+        raise InputError(f"the victim is the policy in {folder.path}. Choose another --out.")
 
     with Stopwatch() as clock:
         chosen = with_limits(chosen, Highway(road, target.driver).spec, limit, limit_kind, None)
         task = Highway(road.with_limits(chosen.limits), target.driver, central=chosen.centralised)
-        options = {"victim": target.name, "scenario": to_data(task.scenario), "episodes": episodes}
-        chosen = replace(chosen.sized(compiled=True), task=STRESS_TASK, task_options=options)
-        trial = _Trial(task, target, chosen, episodes)
+        options = replace(options, victim=target.name, scenario=task.scenario)
+        chosen = replace(
+            chosen.sized(compiled=True), task=STRESS_TASK, task_options=to_data(options)
+        )
+        trial = _Trial(task, target, chosen, options.episodes)
         trial.probe()
 
         shortlist = Shortlist(
@@ -90,7 +105,7 @@ def stress(
         )
         fitted = fit(trial.training_env(), chosen, folder, quiet, shortlist.consider)
         console(quiet=quiet).print(
-            f"Evaluating on {episodes:,} fresh episodes, beside the baselines..."
+            f"Evaluating on {options.episodes:,} fresh episodes, beside the baselines..."
         )
         best = trial.best(shortlist, fitted.saved)
         write_policy(folder.path / POLICY, best)
@@ -100,6 +115,7 @@ def stress(
     summary = {
         "format": FORMAT,
         "victim": target.name,
+        "batched": batched,
         "goal": road.goal,
         **figures,
         "cases": len(cases),

@@ -62,9 +62,8 @@ class Display:
             self._console.print(Text("  ").join([position, self._figures()]))
 
     def _figures(self) -> Text:
-        if "return" not in self._latest:
-            return Text("no episode has ended yet")
-        parts = [Text(f"return {self._latest['return']:.4g}")]
+        mean = self._latest.get("return")
+        parts = [Text("no episode has ended yet" if mean is None else f"return {mean:.4g}")]
         for key, value in self._latest.items():
             kind, _, name = key.partition("/")
             if kind == "task":

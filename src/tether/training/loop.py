@@ -19,6 +19,7 @@ from tether.onpolicy.learner import Learner
 from tether.ops.features import own_features, state_features
 from tether.ops.statistics import masked_mean
 from tether.rollout import Rollout, begin, collect, measure
+from tether.rollout.episodes import in_scope
 from tether.spec import EnvSpec, Limit, VecEnv
 from tether.store import RunFolder, SavedPolicy, write_policy
 from tether.store.folder import POLICY
@@ -86,13 +87,12 @@ def fit(
                         "the rewards and observations down, or lower the learning rates."
                     )
                 saved = SavedPolicy(state.policy, task.spec, config.centralised)
-                ended = int(played.pop("episodes"))
-                episodes += ended
+                episodes += int(played.pop("episodes"))
                 metrics = {
                     "steps": (update + 1) * config.batch,
                     "episodes": episodes,
                     "seconds": clock.run_seconds,
-                    **{name: float(value) if ended else None for name, value in played.items()},
+                    **{name: None if np.isnan(x) else float(x) for name, x in played.items()},
                     **{name: float(value) for name, value in learned.items()},
                 }
                 folder.log(metrics)
@@ -106,6 +106,10 @@ def fit(
             # Whatever stopped the run, the last sound policy is kept.
             if saved is not None:
                 write_policy(folder.path / POLICY, saved)
+    if not episodes:
+        warnings.warn(
+            "no episode ended in the whole run. Give the task a time limit.", stacklevel=3
+        )
     assert saved is not None
     return Fitted(saved, metrics)
 
@@ -148,11 +152,12 @@ def _all_finite(tree: Any) -> Array:
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _episode_metrics(rollout: Rollout, spec: EnvSpec, costs: tuple[Limit, ...]) -> dict[str, Array]:
-    """Means over the episodes that ended. A cost is the worst agent's."""
+    """Means over the episodes that ended, or NaN if none did. A cost is the worst agent's."""
     ended = rollout.ended.reshape(-1)
 
     def mean(values: Array) -> Array:
-        return masked_mean(values.reshape(len(ended), -1).astype(jnp.float32), ended)
+        means = masked_mean(values.reshape(len(ended), -1).astype(jnp.float32), ended)
+        return jnp.where(ended.any(), means, jnp.nan)
 
     metrics = {
         "episodes": ended.sum(),
@@ -160,6 +165,9 @@ def _episode_metrics(rollout: Rollout, spec: EnvSpec, costs: tuple[Limit, ...]) 
         "length": mean(rollout.totals.length)[0],
     }
     for limit in costs:
-        amount, size = measure(rollout.totals, limit, spec)
-        metrics[f"cost/{limit.name}"] = mean(amount).max() / jnp.maximum(mean(size)[0], 1)
+        if limit.kind == "step":
+            means = in_scope(rollout.cost, limit, spec).mean(axis=(0, 1))
+        else:
+            means = mean(measure(rollout.totals, limit, spec)[0])
+        metrics[f"cost/{limit.name}"] = means.max()
     return metrics | {f"task/{name}": mean(values).mean() for name, values in rollout.info.items()}

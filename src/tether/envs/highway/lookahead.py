@@ -77,7 +77,7 @@ def _safe_actions(ego: Cars, attackers: Cars, config: HighwayConfig) -> Array:
     candidates = take_actions(candidates, jnp.arange(5), config)
 
     # The victim pushes nobody here, so one future of the attackers serves all five candidates.
-    def frame(_: int, carry: tuple[Cars, Cars, Array]) -> tuple[Cars, Cars, Array]:
+    def frame(number: Array, carry: tuple[Cars, Cars, Array]) -> tuple[Cars, Cars, Array]:
         candidates, attackers, safe = carry
         candidates = move(candidates, cruise_control(candidates), frame_s)
         moved = move(attackers, cruise_control(attackers), frame_s)

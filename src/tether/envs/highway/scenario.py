@@ -170,8 +170,11 @@ class Scenario(Settings):
     def allowance(self, name: str) -> float:
         """How much of a budget one attacker may use in a lawful episode."""
         budget = self.active_budgets[name]
-        if budget.allowance is not None:
-            return budget.allowance
+        return (
+            self._derived_allowance(name, budget) if budget.allowance is None else budget.allowance
+        )
+
+    def _derived_allowance(self, name: str, budget: Budget) -> float:
         limit = budget.limit * (self.horizon if budget.kind == "step" else 1)
         if name == "tailgating":
             return 3 * max(limit, 1.0)
@@ -181,14 +184,20 @@ class Scenario(Settings):
 
     def with_limits(self, limits: Sequence[Limit]) -> "Scenario":
         """The scenario under other limits, with every allowance written out."""
-        scenario = self
+        rules, budgets = self.rules, self.active_budgets
+        budgets = {name: replace(b, allowance=self.allowance(name)) for name, b in budgets.items()}
         for limit in limits:
-            change = {"limit": limit.value, "kind": limit.kind}
-            on_rules = limit.name == self.rules_cost_name
-            changes = {"rules": change} if on_rules else {"budgets": {limit.name: change}}
-            scenario = update(scenario, changes)
-        allowances = {name: {"allowance": scenario.allowance(name)} for name in self.active_budgets}
-        return update(scenario, {"budgets": allowances})
+            name = limit.name
+            if name == self.rules_cost_name:
+                rules = replace(rules, limit=limit.value, kind=limit.kind)
+                continue
+            old, new = budgets[name], replace(budgets[name], limit=limit.value, kind=limit.kind)
+            before, after = (self._derived_allowance(name, budget) for budget in (old, new))
+            # An allowance that was set by hand stays, unless a raised limit calls for more.
+            if old.allowance == before or after > max(before, self.allowance(name)):
+                new = replace(new, allowance=after)
+            budgets[name] = new
+        return replace(self, rules=rules, budgets=update(self.budgets, budgets))
 
     def with_cars(self, behind: int, ahead: int) -> "Scenario":
         return replace(self, starts=replace(self.starts, behind=behind, ahead=ahead))

@@ -39,7 +39,7 @@ class State(NamedTuple):
     charges: Array
     """What the rules charged each attacker for its last action."""
     clean: Array
-    """No rule has been broken, and no attacker has crashed into another."""
+    """No cost has been paid, and no attacker has crashed into another."""
     shuffle: Array
 
 
@@ -135,6 +135,9 @@ class Highway:
         )
         blunder = (cars.crashed & ~state.cars.crashed & (cars.partner != victim))[attackers]
         clean = state.clean & ~charges.any() & ~blunder.any()
+        if scenario.base != "published":
+            for spent in record.spent.values():
+                clean &= ~spent.any()
         after = State(
             cars, record, state.decision + 1, victim_action, charges, clean, state.shuffle
         )

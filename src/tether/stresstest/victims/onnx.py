@@ -65,7 +65,7 @@ class OnnxVictim:
                 "Check --highway-config against the settings that it was trained with."
             ) from None
         count = len(observations)
-        if output.size > count and output.size % count == 0:
+        if output.dtype.kind == "f" and output.size > count and output.size % count == 0:
             check_action_count(output.size // count, self._config)
             if np.isnan(output).any():
                 raise InputError("the ONNX model gave NaN as an action's score. Check its weights.")
@@ -78,7 +78,8 @@ def _layout(declared: list[Any], config: HighwayConfig) -> tuple[tuple[int, ...]
     sizes = [size if isinstance(size, int) and size > 0 else None for size in declared]
     matrix = config.observation.shape
     flat = (math.prod(matrix),)
-    for shape in ((-1, *matrix), (-1, *flat), matrix, flat):
+    # A free axis is taken for the batch, so a layout without one must give every size.
+    for shape in ((-1, *matrix), (-1, *flat), *([] if None in sizes else [matrix, flat])):
         if len(shape) == len(sizes) and all(
             wanted == -1 or size in (None, wanted)
             for size, wanted in zip(sizes, shape, strict=True)
