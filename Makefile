@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test check
 
 demo: .venv/core
-	$(BIN)/tether stress examples/driver.py:drive --steps 300000
+	$(BIN)/tether stress examples/driver.py:drive --steps 200000
 
 test: .venv/dev
 	$(BIN)/pytest -n 2

@@ -39,6 +39,8 @@ def measure(arguments: list[str], folder: Path) -> dict[str, object]:
     if status:
         sys.exit(f"tether stress {' '.join(arguments)} failed")
     summary = json.loads((out / "summary.json").read_text())
+    first, *_, last = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
+    steps, cpu_s = (last[key] - first[key] for key in ("steps", "cpu_seconds"))
     goal = "fault_rate" if summary["goal"] == "fault" else "clean_crash_rate"
     keys = "crash_rate", "clean_crash_rate", "fault_rate", "layouts_solved", "episodes_to_solve"
     return {
@@ -48,7 +50,8 @@ def measure(arguments: list[str], folder: Path) -> dict[str, object]:
         "wall_s": round(wall),
         "compile_s": round(summary["compile_seconds"]),
         "peak_mib": usage.ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10),
-        "steps_per_cpu_s": round(summary["train_steps"] / (usage.ru_utime + usage.ru_stime)),
+        "cpu_s": round(usage.ru_utime + usage.ru_stime),
+        "training_steps_per_cpu_s": round(steps / cpu_s),
     }
 
 

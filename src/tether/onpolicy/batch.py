@@ -1,10 +1,11 @@
-"""What a step needs in order to improve one actor."""
+"""What a step needs in order to improve one actor, and minibatch descent."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from tether.nn import Actor
@@ -33,6 +34,11 @@ class Batch(NamedTuple):
     samples: Samples
     excess: Array
     """[L]: the constraint is excess + change of the cost surrogate ≤ 0."""
+
+
+def clipped_adam(learning_rate: float, max_gradient_norm: float) -> Any:
+    clip = optax.clip_by_global_norm(max_gradient_norm)
+    return optax.chain(clip, optax.adam(learning_rate, eps=1e-5))
 
 
 def run_epochs(

@@ -9,7 +9,7 @@ import optax
 from jax import Array
 
 from tether.nn import Actor
-from tether.onpolicy.batch import Batch, Metrics, Samples, gather, run_epochs
+from tether.onpolicy.batch import Batch, Metrics, Samples, clipped_adam, gather, run_epochs
 from tether.ops.statistics import masked_mean
 from tether.settings import Count, NonNegative, Positive, Settings
 
@@ -33,8 +33,7 @@ class Clipped(Settings):
 
     @property
     def _optimiser(self) -> Any:
-        clip = optax.clip_by_global_norm(self.max_gradient_norm)
-        return optax.chain(clip, optax.adam(self.learning_rate, eps=1e-5))
+        return clipped_adam(self.learning_rate, self.max_gradient_norm)
 
     def init(self, actor: Actor) -> Any:
         return self._optimiser.init(actor)

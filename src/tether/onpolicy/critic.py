@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from tether.nn import MLP, Network
-from tether.onpolicy.batch import Metrics, gather, run_epochs
+from tether.onpolicy.batch import Metrics, clipped_adam, gather, run_epochs
 from tether.ops.features import own_features, state_features, state_width
 from tether.ops.statistics import Moments, masked_mean, masked_variance
 from tether.ops.trees import stack
@@ -48,8 +48,7 @@ class Critic(Settings):
 
     @property
     def _optimiser(self) -> Any:
-        clip = optax.clip_by_global_norm(self.max_gradient_norm)
-        return optax.chain(clip, optax.adam(self.learning_rate, eps=1e-5))
+        return clipped_adam(self.learning_rate, self.max_gradient_norm)
 
     def create(
         self, spec: EnvSpec, group: Group, heads: int, normalise: bool, rng: np.random.Generator

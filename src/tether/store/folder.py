@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tether.errors import InputError
+from tether.errors import InputError, located
+from tether.settings import Count, convert
 
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
 SUMMARY, CASES = "summary.json", "cases.jsonl"
@@ -17,9 +18,9 @@ _OWN_FILES = METRICS, POLICY, SUMMARY, CASES, CONFIG
 
 
 def check_format(found: object, newest: int) -> None:
-    if type(found) is not int or found < 1:
-        raise InputError(f'"format" must be a version number, such as {newest}, but is {found!r}.')
-    if found > newest:
+    with located("format"):
+        version = convert(found, Count)
+    if version > newest:
         raise InputError(
             f"format {found} is newer than this release reads ({newest}). Upgrade Tether."
         )

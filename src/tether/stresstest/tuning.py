@@ -1,4 +1,4 @@
-"""The settings with which attackers are trained. docs/results.md gives the reasons."""
+"""The settings with which attackers are trained."""
 
 from tether.onpolicy import TrustRegion
 from tether.presets import SINGLE_AGENT

@@ -92,6 +92,7 @@ def fit(
                     "steps": (update + 1) * config.batch,
                     "episodes": episodes,
                     "seconds": clock.run_seconds,
+                    "cpu_seconds": time.process_time(),
                     **{name: None if np.isnan(x) else float(x) for name, x in played.items()},
                     **{name: float(value) for name, value in learned.items()},
                 }
