@@ -7,7 +7,7 @@ demo: .venv/core
 	$(BIN)/tether stress examples/driver.py:drive --steps 200000
 
 test: .venv/dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 check: .venv/dev
 	$(BIN)/ruff check .

@@ -46,7 +46,7 @@ VARIANTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=500_000)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     options = parser.parse_args()
     print("| Attackers | Crashes | Clean crashes | Cost a step |\n|---|---|---|---|")
     for name, (algorithm, task, changes) in VARIANTS.items():

@@ -17,8 +17,8 @@ from support.tabular import PROBLEMS, solve
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1_000_000)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     print("| Problem | Algorithm | Return / optimum | Cost / limit |\n|---|---|---|---|")
     for name, problem in PROBLEMS.items():

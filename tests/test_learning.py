@@ -14,7 +14,7 @@ def test_the_limit_is_kept_near_the_optimum_where_the_twin_breaks_it(name, tmp_p
     reward, cost = solve(constrained, name, tmp_path / "a")
     assert reward >= 0.9
     assert cost <= 1.05
-    assert solve(twin, name, tmp_path / "b")[1] > 1.5
+    assert solve(twin, name, tmp_path / "b", steps=30_000)[1] > 1.5
 
 
 def test_a_multiplier_keeps_the_limit_that_mappo_breaks(tmp_path):

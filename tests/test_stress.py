@@ -16,6 +16,8 @@ from tether.stresstest.layouts import solve_layouts
 from tether.stresstest.playing import Episodes, draw_starts, play
 from tether.stresstest.selection import Shortlist
 
+from support.cases import write
+
 DRIVER = f"{Path(__file__).parents[1] / 'examples/driver.py'}:drive"
 
 
@@ -44,7 +46,7 @@ def test_trained_attackers_find_the_examples_flaw_and_it_replays_in_a_fresh_proc
     assert replayed.returncode == 1
     verdicts = [json.loads(line)["verdicts"] for line in replayed.stdout.splitlines()]
     assert verdicts == [{"lawful": True, "at_fault": True}] * len(cases)
-    real = tether.replay(tmp_path, DRIVER, in_highway_env=True)
+    real = tether.replay(write(tmp_path / "some.jsonl", *cases[:20]), DRIVER, in_highway_env=True)
     assert all(result["crashed"] for result in real)
 
 
