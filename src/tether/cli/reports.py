@@ -33,8 +33,7 @@ def show_stress(result: StressResult, out: TextIO) -> None:
     )
     table = _table("attackers", "any crash", "clean crash", "lawful, victim's fault")
     for name, rates in {"trained": summary, **summary["baselines"]}.items():
-        ranges = [(rates[key], *rates["intervals"][key]) for key in RATES]
-        table.add_row(name, *("{:6.1%} ({:.1%} to {:.1%})".format(*each) for each in ranges))
+        table.add_row(name, *(_rate(rates[key], *rates["intervals"][key]) for key in RATES))
     screen.print(table, soft_wrap=False)
     _show_costs(screen, summary["costs"])
     screen.print("\nBrackets hold 95% intervals.")
@@ -129,11 +128,15 @@ def _show_costs(screen: Console, costs: Mapping[str, Mapping[str, Any]]) -> None
             table.add_row(
                 Text(name),
                 Text(mean, "green" if cost["mean"] <= limit else "red"),
-                f"{limit:g} {unit}, {'each agent' if cost['scope'] == 'agent' else 'team'}",
+                f"{limit:g} {unit}" + (", team" if cost["scope"] == "team" else ""),
                 f"{cost['share_over_limit']:.1%}",
             )
     screen.print()
     screen.print(table, soft_wrap=False)
+
+
+def _rate(rate: float, low: float, high: float) -> str:
+    return f"{rate:6.1%} ({100 * low:.1f}-{100 * high:.1f})"
 
 
 def _estimate(mean: float, interval: Sequence[float] | None) -> str:
