@@ -60,12 +60,8 @@ def run_eval(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 
 def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     junit = Path(options.junit) if options.junit else None
-    if (
-        junit
-        and junit.is_file()
-        and not junit.read_bytes().lstrip().startswith(b"<")
-        and junit.stat().st_size
-    ):
+    existing = junit.read_bytes() if junit and junit.is_file() else b""
+    if existing and not existing.lstrip().startswith(b"<"):
         raise InputError(f"--junit would overwrite {junit}, which is not XML. Give another file.")
     results = replay(
         options.cases,

@@ -40,10 +40,13 @@ class Task(Protocol):
 @dataclass(frozen=True)
 class _PlainTask:
     name: str | None
-    options: Mapping[str, Any]
     spec: EnvSpec
     compiled: bool
     make: Callable[[int], VecEnv]
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return {}
 
     def under(self, limits: Sequence[Limit]) -> "_PlainTask":
         return self
@@ -106,12 +109,12 @@ def open_task(source: TaskSource, options: Mapping[str, Any], centralised: bool)
     if isinstance(source, str) and ":" not in source:
         return _native(source, options, centralised)
     if isinstance(source, str) and source.startswith("gym:"):
-        return _from_factory(source, options, _gymnasium_factory(source[4:], options))
+        return _from_factory(source, _gymnasium_factory(source[4:], options))
     if options:
         raise InputError(f"this task takes no options, but got {', '.join(options)}.")
     if isinstance(source, str):
-        return _from_factory(resolved_reference(source), {}, load_object(source))
-    return _from_factory(reference_to(source), {}, source)
+        return _from_factory(resolved_reference(source), load_object(source))
+    return _from_factory(reference_to(source), source)
 
 
 def _native(source: str, options: Mapping[str, Any], centralised: bool) -> Task:
@@ -143,7 +146,7 @@ def _gymnasium_factory(env_id: str, options: Mapping[str, Any]) -> Callable[[], 
     return make
 
 
-def _from_factory(name: str | None, options: Mapping[str, Any], factory: Any) -> Task:
+def _from_factory(name: str | None, factory: Any) -> Task:
     if not callable(factory):
         raise InputError(
             "a task is a function of no arguments that returns a new environment, "
@@ -152,9 +155,9 @@ def _from_factory(name: str | None, options: Mapping[str, Any], factory: Any) ->
     env = factory()
     if isinstance(getattr(env, "spec", None), EnvSpec):
         check_shapes(env)
-        return _PlainTask(name, options, env.spec, True, lambda copies: Batched(env, copies))
+        return _PlainTask(name, env.spec, True, lambda copies: Batched(env, copies))
     try:
         spec = describe(env)
     finally:
         close(env)
-    return _PlainTask(name, options, spec, False, lambda copies: HostEnv(factory, spec, copies))
+    return _PlainTask(name, spec, False, lambda copies: HostEnv(factory, spec, copies))
