@@ -1,0 +1,124 @@
+const LANE_M = 4;
+const VERGE_M = 2.8;
+const DASH_PERIOD_M = 8;
+
+/** The road from above, in metres, with x measured from a camera that follows the victim. */
+class Road {
+  constructor(svg, reel) {
+    Object.assign(this, { svg, reel });
+    this.world = addShape(svg, "g");
+    const width = reel.lanes * LANE_M;
+    addShape(this.world, "rect", { class: "asphalt", x: -99, y: -2, width: 198, height: width });
+    this.markings = addShape(this.world, "g");
+    for (let lane = 0; lane <= reel.lanes; lane++) {
+      const style = lane % reel.lanes ? "marking" : "edge";
+      addShape(this.markings, "path", { class: style, d: `M-96 ${lane * LANE_M - 2}H96` });
+    }
+    this.wrecks = [reel.victim, reel.other].map((car) => car >= 0 && this.addCar(reel.cars[car]));
+    this.ghost = this.addCar({ style: "ghost", label: "W" });
+    this.cars = reel.cars.map((car) => this.addCar(car));
+    this.signs = reel.cars.map(
+      (car) => car.style !== "background" && addShape(this.world, "text", { class: `afar ${car.style}` }),
+    );
+    this.impact = addShape(this.world, "circle", { class: "impact", r: 1.7 });
+    this.caption = addShape(svg, "text", { class: "caption" });
+    this.scale = addShape(svg, "path", { class: "edge" });
+    this.scaleLabel = addShape(svg, "text", { class: "caption end" });
+    this.scaleLabel.textContent = "10 m";
+    this.resize();
+  }
+
+  addCar({ style, label }) {
+    const car = addShape(this.world, "g", { class: `car ${style}` });
+    addShape(car, "rect", { class: "body", x: -2.5, y: -1, width: 5, height: 2, rx: 0.5 });
+    addShape(car, "rect", { class: "glass", x: 1, y: -0.75, width: 0.6, height: 1.5, rx: 0.2 });
+    addShape(car, "text", { x: -0.6, y: 0.52 }).textContent = label;
+    return car;
+  }
+
+  /** A narrow screen shows less road, so that cars stay large enough to read. */
+  resize() {
+    this.span = clamp(this.svg.getBoundingClientRect().width / 9, 46, 110);
+    const [half, top] = [this.span / 2, -2 - VERGE_M];
+    const height = this.reel.lanes * LANE_M + 2 * VERGE_M;
+    setAttributes(this.svg, { viewBox: `${-half} ${top} ${this.span} ${height}` });
+    setAttributes(this.caption, { x: 1 - half, y: top + 1.9 });
+    setAttributes(this.scale, { d: `M${half - 11} ${top + height - 1.7}v.6h10v-.6` });
+    setAttributes(this.scaleLabel, { x: half - 11.7, y: top + height - 0.9 });
+  }
+
+  draw(frame) {
+    const { reel } = this;
+    const real = reel.realAt(frame).poses;
+    const escape = reel.escapeAt(frame)?.poses;
+    // Past the contact only the witness goes on, so every moving car comes from there.
+    const after = frame > reel.last;
+    const poses = after ? escape : real;
+    this.aim(escape?.[reel.victim] ?? real[reel.victim], poses[reel.other], poses[reel.victim]);
+
+    this.cars.forEach((car, index) => {
+      this.place(car, after && index === reel.victim ? null : poses[index]);
+      car.classList.toggle("unseen", reel.unseen(index, frame));
+      car.classList.toggle("imagined", after && index === reel.other);
+    });
+    this.place(this.ghost, escape?.[reel.victim]);
+    this.pointAtFarCars(poses, frame);
+    if (reel.crashed) this.drawCrash(real, frame);
+    this.caption.textContent = this.describe(frame);
+  }
+
+  /** Keep the witness, the victim and the car that it meets in view, even off the road. */
+  aim(followed, other, victim) {
+    const reach = this.span / 2 - 7;
+    this.camera = followed.x + clamp(((other ?? followed).x - followed.x) / 2, -reach, reach);
+    const offRoad = victim.y - clamp(victim.y, -2.5, this.reel.lanes * LANE_M - 1.5);
+    setAttributes(this.world, { transform: `translate(0 ${-offRoad})` });
+    setAttributes(this.markings, { transform: `translate(${-this.camera % DASH_PERIOD_M} 0)` });
+  }
+
+  place(shape, pose) {
+    shape.setAttribute("display", pose ? "inline" : "none");
+    if (!pose) return;
+    const degrees = ((pose.heading ?? 0) * 180) / Math.PI;
+    shape.setAttribute("transform", `translate(${pose.x - this.camera} ${pose.y}) rotate(${degrees})`);
+  }
+
+  /** At each end of each lane, name the nearest attacker that is out of the picture. */
+  pointAtFarCars(poses, frame) {
+    const half = this.span / 2;
+    const distance = (car) => Math.abs(poses[car].x - poses[this.reel.victim].x);
+    const taken = new Set();
+    for (const car of [...poses.keys()].sort((a, b) => distance(a) - distance(b))) {
+      const sign = this.signs[car];
+      if (!sign) continue;
+      const x = poses[car].x - this.camera;
+      const lane = Math.round(poses[car].y / LANE_M);
+      const slot = `${lane} ${x > 0}`;
+      sign.textContent = "";
+      if (Math.abs(x) < half + 2 || taken.has(slot)) continue;
+      taken.add(slot);
+      const unseen = this.reel.unseen(car, frame) ? ", unseen" : "";
+      const text = `${this.reel.cars[car].label} ${distance(car).toFixed(0)} m${unseen}`;
+      sign.textContent = x > 0 ? `${text} ›` : `‹ ${text}`;
+      sign.classList.toggle("end", x > 0);
+      setAttributes(sign, { x: Math.sign(x) * (half - 0.6), y: lane * LANE_M + 0.5 });
+    }
+  }
+
+  drawCrash(real, frame) {
+    const pair = [real[this.reel.victim], real[this.reel.other]];
+    this.wrecks.forEach((wreck, index) => {
+      wreck.classList.add("wreck");
+      this.place(wreck, frame > this.reel.last ? pair[index] : null);
+    });
+    const between = { x: (pair[0].x + pair[1].x) / 2, y: (pair[0].y + pair[1].y) / 2 };
+    this.place(this.impact, frame >= this.reel.last ? between : null);
+  }
+
+  describe(frame) {
+    const { reel } = this;
+    if (!reel.crashed) return "";
+    if (frame < reel.last) return `${reel.seconds(reel.last - frame)} to contact`;
+    return frame === reel.last ? "Contact" : "With the escape: no contact";
+  }
+}

@@ -1,0 +1,56 @@
+"""A card for each finding, and as many of their films as the page has room for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tether.film import Film
+from tether.report.scene import Scene
+
+_CONTACTS = {"front": "Runs into a car", "side": "Side contact", "rear": "Hit from behind"}
+
+
+@dataclass(frozen=True)
+class Card:
+    anchor: str
+    rank: str
+    finding: Mapping[str, Any]
+    """An entry of the summary's `kinds` or `too_late`."""
+    too_late: bool
+    scene: Scene | None
+    film_left_out: bool = False
+    html: str = ""
+
+    @property
+    def title(self) -> str:
+        return _CONTACTS.get(self.finding["contact"], "Contact")
+
+
+def deal(summary: Mapping[str, Any], films: Mapping[int, Film]) -> list[Card]:
+    cards = []
+    for key, anchor, letter in (("kinds", "kind", ""), ("too_late", "late", "L")):
+        for rank, finding in enumerate(summary[key], 1):
+            film = films.get(finding["line"])
+            scene = Scene(film) if film else None
+            cards.append(Card(f"{anchor}-{rank}", f"{letter}{rank}", finding, bool(letter), scene))
+    return cards
+
+
+def fit(cards: Sequence[Card], draw: Callable[[Card], str], room: int) -> list[Card]:
+    """Draw cards into `room` bytes. Every card's text comes first, and then films, worst first."""
+    fitted = []
+    for card in cards:
+        bare = replace(card, scene=None, film_left_out=card.scene is not None)
+        html = draw(bare)
+        if len(html.encode()) > room:
+            break
+        room -= len(html.encode())
+        fitted.append(replace(bare, html=html))
+    for index, (bare, card) in enumerate(zip(fitted, cards, strict=False)):
+        if card.scene:
+            html = draw(card)
+            room -= len(html.encode()) - len(bare.html.encode())
+            if room < 0:
+                break
+            fitted[index] = replace(card, html=html)
+    return fitted

@@ -1,0 +1,89 @@
+"""The plots of a whole run: what the attackers learned, and the sweep over their limits."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tether.report.plots import Axis, Plot, Series, axis, rate_axis, value_axis
+from tether.report.words import compact, is_number
+
+MOST_POINTS = 120
+_STEPS = "steps"
+_RATES = (
+    ("task/crash_rate", "any crash", "grey"),
+    ("task/clean_crash_rate", "clean", "other"),
+    ("task/fault_rate", "lawful, at fault", "bad"),
+)
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def learning_plots(metrics: Rows, costs: Mapping[str, Mapping[str, Any]]) -> list[Plot]:
+    """A plot for each figure that has any value, all along the same steps."""
+    rows = [row for row in metrics if is_number(row.get("steps"))]
+    if not rows:
+        return []
+    x = axis(0, max(row["steps"] for row in rows), widen=False)
+    plots = []
+    if rates := [line for key in _RATES for line in _thinned(rows, *key)]:
+        y = rate_axis(max(float(line.y.max()) for line in rates))
+        plots.append(Plot("Share of training episodes", _STEPS, x, y, tuple(rates)))
+    if found := _thinned(rows, "valid_failures", "valid failures", "bad", cumulative=True):
+        plots.append(Plot("Valid failures so far", _STEPS, x, value_axis(found, 0, 4), found))
+    if paid := _thinned(rows, "return", "return", "victim"):
+        plots.append(Plot("Attackers' return", _STEPS, x, value_axis(paid, 0), paid))
+    for name, cost in costs.items():
+        if spent := _thinned(rows, f"cost/{name}", name, "other"):
+            y = value_axis(spent, 0, cost["limit"] or 0)
+            plots.append(Plot(f"Cost: {name}", _STEPS, x, y, spent, limit=cost["limit"]))
+    return plots
+
+
+def _thinned(
+    rows: Rows, key: str, label: str, style: str, cumulative: bool = False
+) -> tuple[Series, ...]:
+    """The line of one figure, if it has values. Neighbours are averaged, so no spike is skipped."""
+    points = np.array([(row["steps"], row[key]) for row in rows if is_number(row.get(key))], float)
+    if not len(points):
+        return ()
+    groups = np.array_split(points, min(len(points), MOST_POINTS))
+    x, y = np.array([group[-1] if cumulative else group.mean(axis=0) for group in groups]).T
+    return (Series(label, style, x, y),)
+
+
+@dataclass(frozen=True)
+class SweepPlot:
+    plot: Plot
+    places: tuple[float, ...]
+    """Each level's place along x."""
+
+
+def sweep_plot(name: str, levels: Rows) -> SweepPlot:
+    places, scale = _spread([level["value"] for level in levels])
+    margin = 0.04 * (places[-1] - places[0]) or 1
+    unit = "\N{MULTIPLICATION SIGN}" if name == "aggression" else ""
+    ticks: list[tuple[float, str]] = []
+    for place, level in zip(places, levels, strict=True):
+        if not ticks or place - ticks[-1][0] > 2.5 * margin:  # else labels collide on a phone
+            ticks.append((place, compact(level["value"]) + unit))
+    x = Axis(places[0] - margin, places[-1] + margin, tuple(ticks))
+    y = rate_axis(max(level["interval"][1] for level in levels))
+    rates = np.array([level["valid_failure_rate"] for level in levels])
+    line = Series("valid failure rate", "bad", np.array(places), rates)
+    allowed = "multiple of the limits" if name == "aggression" else f"limit on {name}"
+    title = "Valid failure rate, with 95% intervals"
+    return SweepPlot(Plot(title, allowed + scale, x, y, (line,)), tuple(places))
+
+
+def _spread(values: Sequence[float]) -> tuple[list[float], str]:
+    """Places for rising values: logarithmic if they span a wide range, with 0 set to the left."""
+    positive = [value for value in values if value > 0]
+    if len(positive) < 3 or positive[-1] < 8 * positive[0]:
+        return list(values), ""
+    low, high = math.log(positive[0]), math.log(positive[-1])
+    zero = low - (high - low) / 5
+    note = " (log scale)" if len(positive) == len(values) else " (log scale, with 0 set apart)"
+    return [math.log(value) if value > 0 else zero for value in values], note

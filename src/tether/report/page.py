@@ -1,0 +1,116 @@
+"""Put the page together, within its size limit."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from itertools import islice
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from tether.film import Film
+from tether.report import plots, reel, stills, words
+from tether.report.cards import Card, deal, fit
+from tether.report.curves import learning_plots, sweep_plot
+from tether.report.verdict import judge
+
+MOST_BYTES = 5_000_000
+# For what depends on the cards that fit: the first screen's finding, and notes on what is left out.
+_RESERVE_BYTES = 150_000
+# With these, everything but the cards is bounded. The longest text holds any path that Linux can.
+_MOST_CHARACTERS, _MOST_SETTINGS, _MOST_COSTS, _MOST_LEVELS = 5000, 300, 8, 64
+
+_STYLES = ("page.css", "figures.css", "findings.css", "print.css")
+_SCRIPTS = ("reel.js", "road.js", "player.js", "page.js")
+
+
+def render_report(
+    summary: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    metrics: Sequence[Mapping[str, Any]],
+    films: Mapping[int, Film],
+    versions: Mapping[str, str | None],
+) -> str:
+    """The HTML of a stress test's report: under 5 MB as UTF-8, and asking for no other file.
+
+    `summary`, `settings` and `metrics` are what summary.json, config.json and metrics.jsonl hold.
+    `films` are by the `line` of each entry of the summary's `kinds` and `too_late`.
+    """
+    templates = _templates()
+    costs = dict(islice(summary["costs"].items(), _MOST_COSTS))
+    sweep = summary.get("sweep")
+    levels = sweep["levels"][:_MOST_LEVELS] if sweep else []
+    style, script = _bundle(_STYLES), _bundle(_SCRIPTS)
+    context = {
+        "summary": summary,
+        "settings": settings,
+        "scenario": _scenario(settings),
+        "all_settings": list(islice(words.flatten(settings), _MOST_SETTINGS)),
+        "versions": list(islice(versions.items(), _MOST_COSTS)),
+        "verdict": judge(summary),
+        "costs": costs,
+        "curves": learning_plots(metrics, costs),
+        "levels": levels,
+        "sweep": sweep_plot(sweep["name"], levels) if sweep and levels else None,
+        "style": Markup(style),
+        "script": Markup(script),
+        "policy": (
+            f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; "
+            "img-src data:; base-uri 'none'; form-action 'none'"
+        ),
+    }
+
+    def draw_page(cards: Sequence[Card]) -> str:
+        return words.printable(templates.get_template("page.html").render(context, cards=cards))
+
+    def draw_card(card: Card) -> str:
+        html = templates.get_template("card.html").render(card=card, summary=summary)
+        return words.printable(html)
+
+    room = MOST_BYTES - _RESERVE_BYTES - len(draw_page([]).encode())
+    return draw_page(fit(deal(summary, films), draw_card, room))
+
+
+def _scenario(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    scenario = (settings.get("task_options") or {}).get("scenario")
+    return scenario if isinstance(scenario, Mapping) else {}
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("tether.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_bounded,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    filters = (
+        *(words.percent, words.percent_range, words.number, words.duration),
+        *(words.clip, words.short_name),
+        *(stills.sketch, stills.film_plots, stills.moments, reel.pack),
+    )
+    templates.filters.update({function.__name__: function for function in filters})
+    templates.filters["counted"] = words.count
+    templates.globals["rate_axis"] = plots.rate_axis
+    return templates
+
+
+def _bounded(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return words.clip(value, _MOST_CHARACTERS)
+    return value
+
+
+def _bundle(names: Sequence[str]) -> str:
+    assets = files("tether.report") / "assets"
+    return "\n".join((assets / name).read_text(encoding="utf-8") for name in names)
+
+
+def _digest(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
