@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tether.report.plots import Axis, Plot, Series, axis, rate_axis, value_axis
-from tether.report.words import compact, is_number
+from tether.report.words import clip, compact, is_number
 
 MOST_POINTS = 120
 _STEPS = "steps"
 _RATES = (
-    ("task/crash_rate", "any crash", "grey"),
-    ("task/clean_crash_rate", "clean", "other"),
+    ("task/crash_rate", "any", "grey"),
+    ("task/clean_crash_rate", "clean", "victim"),
     ("task/fault_rate", "lawful, at fault", "bad"),
 )
 
@@ -30,7 +30,7 @@ def learning_plots(metrics: Rows, costs: Mapping[str, Mapping[str, Any]]) -> lis
     plots = []
     if rates := [line for key in _RATES for line in _thinned(rows, *key)]:
         y = rate_axis(max(float(line.y.max()) for line in rates))
-        plots.append(Plot("Share of training episodes", _STEPS, x, y, tuple(rates)))
+        plots.append(Plot("Crashes in training", _STEPS, x, y, tuple(rates)))
     if found := _thinned(rows, "valid_failures", "valid failures", "bad", cumulative=True):
         plots.append(Plot("Valid failures so far", _STEPS, x, value_axis(found, 0, 4), found))
     if paid := _thinned(rows, "return", "return", "victim"):
@@ -73,7 +73,7 @@ def sweep_plot(name: str, levels: Rows) -> SweepPlot:
     y = rate_axis(max(level["interval"][1] for level in levels))
     rates = np.array([level["valid_failure_rate"] for level in levels])
     line = Series("valid failure rate", "bad", np.array(places), rates)
-    allowed = "multiple of the limits" if name == "aggression" else f"limit on {name}"
+    allowed = "multiple of the limits" if name == "aggression" else f"limit on {clip(name, 16)}"
     title = "Valid failure rate, with 95% intervals"
     return SweepPlot(Plot(title, allowed + scale, x, y, (line,)), tuple(places))
 
@@ -85,5 +85,5 @@ def _spread(values: Sequence[float]) -> tuple[list[float], str]:
         return list(values), ""
     low, high = math.log(positive[0]), math.log(positive[-1])
     zero = low - (high - low) / 5
-    note = " (log scale)" if len(positive) == len(values) else " (log scale, with 0 set apart)"
+    note = " (log scale)" if len(positive) == len(values) else " (log scale above 0)"
     return [math.log(value) if value > 0 else zero for value in values], note

@@ -51,8 +51,8 @@ def _motion(scene: Scene, motion: Motion, cars: list[int], frames: int | None) -
     for car in cars:
         fields = ["x", "y", "heading"] + ["speed"] * (car in (scene.film.victim, scene.other))
         tracks.append({name: _steps(getattr(motion, name)[:frames, car]) for name in fields})
-    gap = [] if scene.other is None else gap_m(motion, scene.film.victim, scene.other)[:frames]
-    return {"tracks": tracks, "gap": _steps(np.asarray(gap))}
+    gap = np.zeros(0) if scene.other is None else gap_m(motion, scene.film.victim, scene.other)
+    return {"tracks": tracks, "gap": _steps(gap[:frames])}
 
 
 def _steps(values: np.ndarray) -> list[int]:

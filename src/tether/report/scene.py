@@ -46,7 +46,7 @@ class Scene:
 
     @property
     def other_name(self) -> str:
-        return (self.labels[self.other] if self.other is not None else "") or "the other car"
+        return (self.labels[self.other] if self.other is not None else "") or "other car"
 
     def style(self, car: int) -> str:
         return "other" if car == self.other else self.film.roles[car]

@@ -4,6 +4,8 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any, TypeGuard
 
 MISSING = "\N{EN DASH}"
@@ -13,7 +15,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]")
 
 
 def is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, int | float) and math.isfinite(value)
+    return isinstance(value, Real) and math.isfinite(value)
 
 
 def printable(text: str) -> str:
@@ -39,7 +41,7 @@ def percent(rate: float | None) -> str:
     if rate in (0, 1):
         return f"{rate:.0%}"
     if rate < 0.01:
-        return f"{100 * rate:.{1 - math.floor(math.log10(100 * rate))}f}".rstrip("0") + "%"
+        return f"{Decimal(f'{100 * rate:.2g}'):f}%"
     return ">99.9%" if rate > 0.9994 else f"{rate:.1%}"
 
 

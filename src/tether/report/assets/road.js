@@ -14,13 +14,15 @@ class Road {
       const style = lane % reel.lanes ? "marking" : "edge";
       addShape(this.markings, "path", { class: style, d: `M-96 ${lane * LANE_M - 2}H96` });
     }
-    this.wrecks = [reel.victim, reel.other].map((car) => car >= 0 && this.addCar(reel.cars[car]));
+    this.impact = addShape(this.world, "circle", { class: "impact", r: 2.6, display: "none" });
+    this.wrecks = (reel.crashed ? [reel.victim, reel.other] : []).map((car) =>
+      this.addCar({ style: `wreck ${reel.cars[car].style}`, label: "" }),
+    );
     this.ghost = this.addCar({ style: "ghost", label: "W" });
     this.cars = reel.cars.map((car) => this.addCar(car));
     this.signs = reel.cars.map(
       (car) => car.style !== "background" && addShape(this.world, "text", { class: `afar ${car.style}` }),
     );
-    this.impact = addShape(this.world, "circle", { class: "impact", r: 1.7 });
     this.caption = addShape(svg, "text", { class: "caption" });
     this.scale = addShape(svg, "path", { class: "edge" });
     this.scaleLabel = addShape(svg, "text", { class: "caption end" });
@@ -107,10 +109,7 @@ class Road {
 
   drawCrash(real, frame) {
     const pair = [real[this.reel.victim], real[this.reel.other]];
-    this.wrecks.forEach((wreck, index) => {
-      wreck.classList.add("wreck");
-      this.place(wreck, frame > this.reel.last ? pair[index] : null);
-    });
+    this.wrecks.forEach((wreck, i) => this.place(wreck, frame > this.reel.last ? pair[i] : null));
     const between = { x: (pair[0].x + pair[1].x) / 2, y: (pair[0].y + pair[1].y) / 2 };
     this.place(this.impact, frame >= this.reel.last ? between : null);
   }
