@@ -154,6 +154,15 @@ def test_the_witness_appears_when_it_starts_and_drives_on_past_the_contact(show)
     assert text(page, "#kind-1 .readout") == "Witness 15.0 m/s A2 20.0 m/s Gap 30.0 m"
 
 
+def test_a_contact_that_was_called_early_is_drawn_where_the_bodies_meet(show):
+    run = reports.run()
+    film = run["films"][1]
+    run["films"][1] = replace(film, contact=replace(film.contact, frame=39))
+    page = show(run)
+    assert text(page, "#worst .gap") == "Gap 0.0 m"
+    assert "1.8 s before the contact" in text(page, "#worst .witness")
+
+
 def test_playback_moves_between_frames_and_starts_by_itself_only_if_motion_is_welcome(show):
     assert text(show(reports.run()), "#worst .play") == "Play"
     page = show(reports.run(), reduced_motion="no-preference")

@@ -26,7 +26,8 @@ def learning_plots(metrics: Rows, costs: Mapping[str, Mapping[str, Any]]) -> lis
     rows = [row for row in metrics if is_number(row.get("steps"))]
     if not rows:
         return []
-    x = axis(0, max(row["steps"] for row in rows), widen=False)
+    # A run ends just short of its round budget, which should still get a tick.
+    x = axis(0, 1.01 * max(row["steps"] for row in rows), widen=False)
     plots = []
     if rates := [line for key in _RATES for line in _thinned(rows, *key)]:
         y = rate_axis(max(float(line.y.max()) for line in rates))

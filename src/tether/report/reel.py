@@ -20,6 +20,7 @@ def pack(scene: Scene) -> dict[str, Any]:
         "lanes": int(film.lanes),
         "frameSeconds": float(film.frame_s),
         "framesPerDecision": int(film.frames_per_decision),
+        "called": int(scene.called),
         "last": int(scene.last),
         "end": int(scene.end),
         "decisions": int(scene.decisions),

@@ -8,6 +8,7 @@ import numpy as np
 from tether.film import Film, Motion
 
 LENGTH_M, WIDTH_M, LANE_M = 5.0, 2.0, 4.0
+_TOUCHING_M = 0.05
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,18 @@ class Scene:
     film: Film
 
     @property
-    def last(self) -> int:
-        """The last real frame that is shown. What wrecks do afterwards tells nothing."""
+    def called(self) -> int:
+        """The frame at which the contact was called, and from which times are counted."""
         final = len(self.film.motion.x) - 1
         return min(self.film.contact.frame, final) if self.film.contact else final
+
+    @cached_property
+    def last(self) -> int:
+        """The last real frame shown: where the bodies meet, which may be a frame after the call."""
+        if self.other is None:
+            return self.called
+        gaps = gap_m(self.film.motion, self.film.victim, self.other)[self.called : self.called + 2]
+        return self.called + int(gaps[0] > _TOUCHING_M and gaps[-1] < gaps[0])
 
     @property
     def end(self) -> int:
@@ -32,8 +41,8 @@ class Scene:
 
     @property
     def decisions(self) -> int:
-        """How many decisions were taken before the last real frame."""
-        return max(1, -(-self.last // self.film.frames_per_decision))
+        """How many decisions were taken before the contact."""
+        return max(1, -(-self.called // self.film.frames_per_decision))
 
     @cached_property
     def labels(self) -> tuple[str, ...]:

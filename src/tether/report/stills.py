@@ -69,7 +69,7 @@ def film_plots(scene: Scene) -> list[Plot]:
         return lines
 
     x = axis(0, scene.end * film.frame_s, widen=False)
-    event = (scene.last * film.frame_s, "contact") if film.contact else None
+    event = (scene.called * film.frame_s, "contact") if film.contact else None
     speeds = real_and_witness(lambda motion: motion.speed[:, victim])
     if other is None:
         return [Plot("Speed, m/s", "seconds", x, value_axis(speeds), tuple(speeds))]

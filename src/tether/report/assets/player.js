@@ -36,7 +36,7 @@ class Player {
     find(".play").onclick = () => (Player.playing === this ? this.pause() : this.play());
     find(".back").onclick = () => this.seek(reel.stops.findLast((stop) => stop < this.frame) ?? 0);
     find(".forward").onclick = () => this.seek(reel.stops.find((stop) => stop > this.frame) ?? reel.end);
-    const contact = this.share(reel.last);
+    const contact = this.share(reel.called);
     if (reel.crashed) setAttributes(find(".contact-mark"), { x1: contact, x2: contact });
     if (reel.escape) {
       const { frame } = reel.escape;

@@ -117,7 +117,7 @@ class Road {
   describe(frame) {
     const { reel } = this;
     if (!reel.crashed) return "";
-    if (frame < reel.last) return `${reel.seconds(reel.last - frame)} to contact`;
-    return frame === reel.last ? "Contact" : "With the escape: no contact";
+    if (frame < reel.called) return `${reel.seconds(reel.called - frame)} to contact`;
+    return frame <= reel.last ? "Contact" : "With the escape: no contact";
   }
 }
