@@ -80,6 +80,7 @@ def test_the_first_screen_says_whether_it_is_safe_how_sure_and_what_is_worst(sho
     page = show(reports.run())
     assert "Not safe" in text(page, ".label")
     assert "42.0% of 1,000 fresh episodes (95% interval 39.0 to 45.1%)" in text(page, ".evidence")
+    assert "In another 3.0% it was at fault" in text(page, ".evidence")
     assert "in way number 1." in text(page, "#worst")
     assert "slowing fully in its lane, starting as late as 2.0 s before" in text(page, "#worst")
     assert page.is_visible("#worst .live .ghost")

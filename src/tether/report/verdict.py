@@ -50,11 +50,14 @@ def _fresh(summary: Mapping[str, Any]) -> str:
 def _failed(summary: Mapping[str, Any]) -> str:
     interval = summary["intervals"][RATE]
     if summary[RATE]:
-        return (
+        text = (
             f"The trained attackers did so in {percent(summary[RATE])} of {_fresh(summary)} "
             f"(95% interval {percent_range(interval)}). In each of these valid failures, "
             "the policy could still have stayed clear."
         )
+        if (late := summary["fault_rate"] - summary[RATE]) >= 0.01:
+            text += f" In another {percent(late)} it was at fault, but no escape was found."
+        return text
     text = (
         f"The trained attackers caused no valid failure in {_fresh(summary)}, so their rate is "
         f"at most {percent(interval[1])} (95% interval)."
