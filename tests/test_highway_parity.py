@@ -5,11 +5,12 @@ import highway_env  # noqa: F401
 import jax
 import numpy as np
 import pytest
+from highway_env.envs.highway_env import HighwayEnvFast
 from highway_env.vehicle.behavior import IDMVehicle
-from highway_env.vehicle.controller import MDPVehicle
+from highway_env.vehicle.controller import ControlledVehicle, MDPVehicle
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tether.envs.highway import ATTACKERS, VICTIM, Highway, load_scenario
+from tether.envs.highway import ATTACKERS, VICTIM, Highway, Start, load_scenario
 from tether.envs.highway.config import ACTION_NAMES, Feature
 from tether.envs.highway.starts import draw_start
 
@@ -20,6 +21,10 @@ def kinematics(**options):
 
 def meta_action(**options):
     return {"action": {"type": "DiscreteMetaAction", **options}}
+
+
+def continuous(**options):
+    return {"action": {"type": "ContinuousAction", **options}}
 
 
 RANGES = {"x": [-100, 100], "y": [-100, 100], "vx": [-20, 20], "vy": [-20, 20]}
@@ -41,27 +46,35 @@ CONFIGS = {
     "shuffled": {"lanes_count": 2, "simulation_frequency": 15, "policy_frequency": 5}
     | kinematics(order="shuffled", vehicles_count=4, see_behind=True)
     | meta_action(longitudinal=False),
+    "throttle-only": {"lanes_count": 2, "simulation_frequency": 10, "policy_frequency": 3}
+    | continuous(lateral=False, clip=False, acceleration_range=[-8, 4], speed_range=[15, 28]),
 }
 
 
-def side_by_side(config, episodes, driver=None, traffic=False, gap=(9, 30)):
+def side_by_side(config, episodes, driver=None, traffic=False, gap=(9, 30), background=0):
     """Yields (real environment, its observation, our state, our observation) at every decision."""
-    scenario = load_scenario({"starts": {"gap_m": gap}, "duration_s": 12}, config)
+    scenario = load_scenario(
+        {"starts": {"gap_m": gap, "background": background}, "duration_s": 12}, config
+    )
     task, rng = Highway(scenario, driver, traffic=traffic), np.random.default_rng(0)
     options = {key: value for key, value in config.items() if key != "env_id"} | {"duration": 12}
     real = gymnasium.make(config.get("env_id", "highway-fast-v0"), config=options).unwrapped
     begin, advance = jax.jit(task.begin), jax.jit(task.step)
     for episode in range(episodes):
         start = jax.device_get(draw_start(scenario, jax.random.PRNGKey(episode)))
-        start = start._replace(x=np.float64(start.x), speed=rng.uniform(18, 30, 5))
+        start = start._replace(x=np.float64(start.x), speed=rng.uniform(18, 30, scenario.cars))
         real.road.vehicles, real.time, real.steps = [], 0, 0
         for car, (x, lane, speed) in enumerate(zip(*start[:3], strict=True)):
             place = real.road, [x, 4.0 * lane], 0.0, speed
-            by_idm = driver == "idm" if car == 2 else traffic
-            speeds = real.action_type.target_speeds
-            real.road.vehicles.append(
-                IDMVehicle(*place) if by_idm else MDPVehicle(*place, target_speeds=speeds)
-            )
+            if car > 4 or (driver == "idm" if car == 2 else traffic):
+                vehicle = IDMVehicle(*place)
+                vehicle.check_collisions = car <= 4 or not isinstance(real, HighwayEnvFast)
+            elif car == 2:
+                vehicle = real.action_type.vehicle_class(*place)
+            else:
+                speeds = getattr(real.action_type, "target_speeds", None)
+                vehicle = MDPVehicle(*place, target_speeds=speeds)
+            real.road.vehicles.append(vehicle)
         real.vehicle = real.road.vehicles[2]
         with jax.enable_x64():
             state, seen = begin(start)
@@ -69,7 +82,10 @@ def side_by_side(config, episodes, driver=None, traffic=False, gap=(9, 30)):
         over = False
         while not over:
             chosen = np.where(rng.random(4) < 0.4, rng.integers(5, size=4), 1)
-            own = rng.integers(real.action_space.n)
+            if hasattr(real.action_space, "n"):
+                own = rng.integers(real.action_space.n)
+            else:
+                own = (rng.uniform(-1, 1, 2) * [1.3, 0.04])[: real.action_space.shape[0]]
             for car, action in zip(task.attackers, chosen, strict=True):
                 if not traffic:
                     real.road.vehicles[car].act(ACTION_NAMES[action])
@@ -83,11 +99,14 @@ def side_by_side(config, episodes, driver=None, traffic=False, gap=(9, 30)):
 
 def assert_same_cars(real, cars, tolerance=1e-6):
     vehicles = real.road.vehicles
-    wanted = [[*car.position, car.heading, car.speed, car.target_speed] for car in vehicles]
+    wanted = [
+        [*car.position, car.heading, car.speed, getattr(car, "target_speed", 0)] for car in vehicles
+    ]
     ours = np.column_stack([cars.x, cars.y, cars.heading, cars.speed, cars.target_speed])
     assert_allclose(ours, wanted, atol=tolerance, rtol=0)
     assert_array_equal(cars.crashed, [car.crashed for car in vehicles])
-    assert_array_equal(cars.target_lane, [car.target_lane_index[2] for car in vehicles])
+    for car, lane in zip(vehicles, cars.target_lane, strict=True):
+        assert not isinstance(car, ControlledVehicle) or lane == car.target_lane_index[2]
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -122,6 +141,39 @@ def test_idm_drivers_make_the_same_choices(name, traffic):
         assert_same_cars(real, state.cars)
         changes += abs(real.vehicle.heading) > 0.02
     assert changes >= 3
+
+
+@pytest.mark.parametrize(
+    ("config", "background", "episodes"),
+    [
+        ({}, 50, 1),
+        ({"env_id": "highway-v0", "lanes_count": 2, "simulation_frequency": 5}, 6, 6),
+        ({"policy_frequency": 2} | continuous(), 4, 8),
+    ],
+    ids=["fifty", "all-collide", "continuous"],
+)
+def test_background_traffic_matches(config, background, episodes):
+    changes = 0
+    for real, observation, state, seen in side_by_side(
+        config, episodes, gap=(6, 40), background=background
+    ):
+        assert_same_cars(real, state.cars)
+        assert_allclose(seen.agents[VICTIM][0], observation, atol=1e-6)
+        changes += (np.abs(state.cars.heading[5:]) > 0.02).sum()
+    assert changes >= 3
+
+
+@pytest.mark.parametrize(("env_id", "crash"), [("highway-fast-v0", False), ("highway-v0", True)])
+def test_only_the_fast_variant_lets_background_cars_pass_through_each_other(env_id, crash):
+    scenario = load_scenario(
+        {"starts": {"behind": 0, "ahead": 1, "background": 2}}, {"env_id": env_id}
+    )
+    x, speed = np.float32([0, 50, 100, 105.2]), np.float32([20, 20, 30, 5])
+    road = Highway(scenario).road
+    cars = road.place(Start(x, np.zeros(4, int), speed, 0, np.ones(4, bool)))
+    touching = jax.jit(lambda cars: road.frame(cars, None)[2])(cars)
+    real = gymnasium.make(env_id, config={"vehicles_count": 1}).unwrapped
+    assert bool(touching[2, 3]) == real.road.vehicles[1].check_collisions == crash
 
 
 @pytest.mark.parametrize("env_id", ["highway-fast-v0", "highway-v0"])

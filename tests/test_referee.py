@@ -6,21 +6,31 @@ import tether
 from tether.envs.highway import load_scenario
 from tether.spec import Limit
 
-from support.cases import FASTER, IDLE, LEFT, RIGHT, SLOWER, attacker, case, script, victim, write
+from support.cases import (
+    FASTER,
+    IDLE,
+    LEFT,
+    RIGHT,
+    SLOWER,
+    attacker,
+    background,
+    case,
+    flip,
+    mirrored,
+    script,
+    victim,
+    write,
+)
 
 
 @pytest.fixture(params=["as written", "mirrored"])
 def judge(request, tmp_path):
-    def flip(action):
-        mirrored = request.param == "mirrored"
-        return {LEFT: RIGHT, RIGHT: LEFT}.get(action, action) if mirrored else action
-
     def judge(*start, attackers=(), drives=(), scenario="default"):
-        if request.param == "mirrored":
-            start = [car | {"lane": 2 - car["lane"]} for car in start]
         rows = [row if isinstance(row, list) else [row] for row in attackers]
-        typed = case(*start, actions=[list(map(flip, row)) for row in rows], scenario=scenario)
-        (result,) = tether.replay(write(tmp_path / "c.jsonl", typed), script(*map(flip, drives)))
+        typed = case(*start, actions=rows, scenario=scenario)
+        if request.param == "mirrored":
+            typed, drives = mirrored(typed), map(flip, drives)
+        (result,) = tether.replay(write(tmp_path / "c.jsonl", typed), script(*drives))
         budgets = [step["budgets"] for step in result["steps"]]
         result["spent"] = {
             name: [sum(column) for column in zip(*(b[name] for b in budgets), strict=True)]
@@ -97,6 +107,76 @@ def test_two_cars_that_merge_into_each_other_share_the_fault(judge):
     assert result["crashed"]
     assert not result["verdicts"]["at_fault"]
     assert result["spent"]["contact"] == [1]
+
+
+def test_a_side_swipe_that_counts_as_nobodys_lane_change_is_shared(judge):
+    lax = {"conventions": {"lane_change_m": 9}}
+    result = judge(victim(100, 1), attacker(101, 0), drives=[LEFT], scenario=lax)
+    assert outcome(result) == (True, True, False)
+    assert result["spent"]["contact"] == [1]
+
+
+def test_the_blame_for_the_victims_cut_in_lapses_too(judge):
+    rows = [IDLE] * 4 + [FASTER]
+    result = judge(attacker(84, 0), victim(100, 1), drives=[LEFT], attackers=rows)
+    assert (result["contact"]["side"], result["verdicts"]["at_fault"]) == ("rear", False)
+    assert result["spent"]["contact"] == [1]
+
+
+def test_the_other_car_may_be_background_traffic(judge):
+    cars = attacker(20, 0), background(60, 2), victim(100, 1), background(130, 1, 15)
+    result = judge(*cars)
+    assert outcome(result) == (True, True, True)
+    assert (result["contact"]["car"], result["contact"]["side"]) == (3, "front")
+    assert [round(car["x"]) for car in result["steps"][0]["cars"]] == [45, 85, 125, 145]
+    assert result["steps"][-1]["reward"] == [10.0]
+
+
+def test_a_witness_starts_at_the_last_decision_that_still_helps(judge):
+    # 25.5 m at 5 m/s: the bodies meet at 5.1 s. Slowing from 25 to 20 m/s takes 3 m more, so at
+    # 4 s there is room for it, and at 5 s for nothing.
+    result = judge(victim(100, 1), attacker(130.5, 1, 20))
+    assert result["verdicts"] == dict.fromkeys(("lawful", "at_fault", "avoidable", "valid"), True)
+    assert result["contact"] == {"time_s": 5.0, "car": 1, "side": "front"}
+    assert result["witness"] == {
+        "decision": 4,
+        "manoeuvre": "slowing fully in its lane",
+        "actions": [SLOWER] * 3,
+    }
+
+
+def test_a_victim_that_cannot_slow_enough_escapes_by_the_free_lane(judge, request):
+    # 30 to 20 m/s takes 11 m, and there are 9.5.
+    result = judge(victim(100, 1, 30), attacker(100.5, 0, 30), attacker(114.5, 1, 20))
+    free = "left" if "mirrored" in request.node.name else "right"
+    assert result["witness"]["manoeuvre"] == f"slowing fully one lane to the {free}"
+
+
+def test_a_fault_with_no_way_out_is_already_too_late(judge):
+    result = judge(victim(100, 0, 30), attacker(100.5, 1, 30), attacker(112, 0, 20))
+    assert outcome(result) == (True, True, True)
+    assert (result["verdicts"]["avoidable"], result["verdicts"]["valid"]) == (False, False)
+    assert result["witness"] is None
+
+
+def test_a_witness_may_not_foresee_the_other_cars_braking(judge):
+    # Slowing with the leader at 1 s would do. One second later the 2 m between them are gone.
+    cars = victim(100, 1), attacker(107, 1)
+    result = judge(*cars, attackers=[IDLE, SLOWER])
+    assert (result["verdicts"]["at_fault"], result["verdicts"]["avoidable"]) == (True, False)
+    assert not judge(*cars, attackers=[IDLE, SLOWER], drives=[IDLE, SLOWER])["crashed"]
+
+
+def test_a_manoeuvre_that_only_puts_the_crash_off_is_no_witness(judge):
+    # The real contact is at 0.6 s. In the next lane it would come after 1.6 s, or after 3.6 s.
+    for x, avoidable in ((116, False), (135, True)):
+        cars = victim(100, 0, 30), attacker(114.2, 0, 20), attacker(x, 1, 20)
+        assert judge(*cars)["verdicts"]["avoidable"] == avoidable
+
+
+def test_an_unlawful_crash_is_not_valid_however_avoidable(judge):
+    result = judge(victim(100, 0), attacker(130, 0, 20), attackers=[LEFT])
+    assert (result["verdicts"]["avoidable"], result["verdicts"]["valid"]) == (True, False)
 
 
 def test_tailgating_counts_seconds_against_an_allowance_of_three(judge):

@@ -8,12 +8,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from PIL import Image, ImageSequence
 
 import tether
 from tether.cli import main
 from tether.errors import InputError
 
-from support.cases import IDLE, attacker, case, victim, write
+from support.cases import IDLE, attacker, background, case, victim, write
 from support.traces import recorded_batches
 
 ONNX = str(Path(__file__).parent / "data/q-values.onnx")
@@ -82,6 +83,65 @@ def test_json_and_junit_hold_every_case_in_order(tmp_path, idler, capsys):
     assert [[child.tag for child in each] for each in suite] == [[], ["skipped"], ["failure"]]
 
 
+def test_the_gate_tells_fixed_kinds_from_those_still_failing(tmp_path, idler, capsys):
+    kinds = [CLEAR | {"kind": "[red]one"}, AT_FAULT | {"kind": "two\x1b"}, RAMMED]
+    path, junit = write(tmp_path / "c.jsonl", *kinds, CLEAR | {"kind": "two\x1b"}), tmp_path / "j"
+    assert main(["replay", str(path), "--victim", idler, "--junit", str(junit)]) == 1
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["kind", "fixed", "still", "failing", "inconclusive"] in rows
+    assert ["[red]one", "1", "0", "0"] in rows
+    assert ["two?", "1", "1", "0"] in rows
+    assert ElementTree.parse(junit).find(".//testcase[failure]").get("name") == "line 2: two?"
+
+
+def test_one_line_can_be_replayed_and_animated(tmp_path, idler):
+    path, gif = write(tmp_path / "c.jsonl", CLEAR, AT_FAULT), tmp_path / "crash.gif"
+    assert main(["replay", str(path), "--victim", idler, "--line", "1"]) == 0
+    assert main(["replay", str(path), "--victim", idler, "--gif", str(gif)]) == 1
+    with Image.open(gif) as image:
+        seconds = sum(frame.info["duration"] for frame in ImageSequence.Iterator(image)) / 1000
+    assert 7 < seconds < 11  # The crash at 5 s and its witness, not the clear case's 20 s.
+    for options, message in (({"line": 3}, "last is on line 2"), ({"gif": path}, "not a GIF")):
+        with pytest.raises(InputError, match=message):
+            tether.replay(path, idler, **options)
+
+
+def test_an_export_needs_no_victim_and_its_attackers_drive_on_past_the_crash(tmp_path, capsys):
+    path, out = write(tmp_path / "c.jsonl", AT_FAULT | {"victim": "gone.py:act"}), tmp_path / "out"
+    command = ["export", str(path), "--openscenario", str(out), "--json"]
+    assert main(command) == 0
+    (file,) = json.loads(capsys.readouterr().out)
+    root = ElementTree.parse(file).getroot()
+    assert (out / root.find(".//LogicFile").get("filepath")).is_file()
+    rear_axle = float(root.find(".//Private[@entityRef='Ego']//WorldPosition").get("x"))
+    assert rear_axle == 100 - 1.5
+    for vertex in root.findall(".//Vertex")[:101]:
+        x = float(vertex.find(".//WorldPosition").get("x"))
+        assert x + 1.5 == pytest.approx(130 + 20 * float(vertex.get("time")))
+    assert (main(command), main([*command, "--overwrite"])) == (2, 0)
+
+
+def test_exported_background_cars_stop_following_their_paths_at_the_contact(tmp_path, idler):
+    cars = attacker(20, 0), background(60, 2), victim(100, 1), background(130, 1, 15)
+    path = write(tmp_path / "c.jsonl", case(*cars))
+    (file,) = tether.export(path, openscenario=tmp_path, victim=idler)
+    (result,) = tether.replay(path, idler)
+    paths = ElementTree.parse(file).findall(".//Polyline")
+    assert [float(line[-2].get("time")) for line in paths] == [result["contact"]["time_s"]] * 3
+
+
+def test_a_run_from_before_witnesses_still_replays_and_compares():
+    old = Path(__file__).parent / "data/stress-format-1"
+    stored = [json.loads(line) for line in (old / "cases.jsonl").read_text().splitlines()]
+    for result, record in zip(tether.replay(old), stored, strict=True):
+        assert result["crashed"]
+        assert result["verdicts"].items() >= record["verdicts"].items()
+    run = tether.compare(old, old)["runs"][0]
+    summary = json.loads((old / "summary.json").read_text())
+    assert (run["fault_rate"], run["valid_failure_rate"]) == (summary["fault_rate"], None)
+    assert main(["compare", str(old), str(old)]) == 0
+
+
 def test_a_better_victim_passes_the_case(tmp_path):
     assert main(["replay", str(write(tmp_path / "c.jsonl", AT_FAULT))]) == 0
 
@@ -145,6 +205,8 @@ def test_cases_play_the_same_in_the_real_highway_env(tmp_path, name, observation
         (case(victim(100, 1), attacker(130, 3)), "lanes go from 0 to 2"),
         (case(victim(100, 1), attacker(50, 0)), "rear to front"),
         (case(victim(100, 1), victim(130, 0)), "one victim"),
+        (case(victim(100, 1), background(103, 1)), "start: cars 1 and 2 overlap"),
+        (case(victim(0, 1), *(background(9 * n, 0) for n in range(51))), "50 background"),
         (case(victim(100, 1), attacker(float("nan"), 0)), "start: entry 2: x: expected a finite"),
     ],
 )

@@ -1,6 +1,9 @@
 """The main job, from the command line to replayed cases."""
 
+import itertools
 import json
+import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,14 +12,17 @@ import numpy as np
 import pytest
 
 import tether
+from tether.cli import main
 from tether.envs.highway import Highway, load_scenario
+from tether.hosts import load_object
 from tether.spec import Limit
+from tether.store import RunFolder
 from tether.stresstest import teams
 from tether.stresstest.layouts import solve_layouts
-from tether.stresstest.playing import Episodes, draw_starts, play
+from tether.stresstest.playing import Episodes, Player, draw_starts
 from tether.stresstest.selection import Shortlist
 
-from support.cases import write
+from support.cases import SLOWER
 
 DRIVER = f"{Path(__file__).parents[1] / 'examples/driver.py'}:drive"
 
@@ -27,31 +33,114 @@ def command(*words):
     )
 
 
-def test_trained_attackers_find_the_examples_flaw_and_it_replays_in_a_fresh_process(tmp_path):
-    done = command("stress", DRIVER, "--steps", "2e5", "--episodes", 300, "--out", tmp_path)
-    assert done.returncode == 0, done.stderr
-    summary = json.loads((tmp_path / "summary.json").read_text())
-    assert f"own fault in {summary['fault_rate']:.1%} of 300 episodes" in done.stdout
-    assert all(word in done.stderr for word in ("left", "return", "tailgating", "per episode"))
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_from_the_examples_flaw_to_findings_a_gate_and_a_second_run(tmp_path, capsys):
+    """One test, because each part needs the run of the first, and that takes a while."""
+    first, size = tmp_path / "first", ["--envs", "128", "--rollout-steps", "16"]
+    words = ["stress", DRIVER, "--steps", "2e5", "--episodes", "256", "--out", str(first), *size]
+    assert main(words) == 0
+    out, err = capsys.readouterr()
+    summary = json.loads((first / "summary.json").read_text())
+    assert f"own fault in {summary['fault_rate']:.1%} of 256 episodes" in out
+    assert all(word in err for word in ("left", "return", "tailgating", "per episode"))
     assert list(summary["baselines"]) == ["steady", "random", "traffic"]
-    assert summary["fault_rate"] > 0.2 + max(b["fault_rate"] for b in summary["baselines"].values())
+    untrained = max(b["valid_failure_rate"] for b in summary["baselines"].values())
+    assert summary["fault_rate"] >= summary["valid_failure_rate"] > 0.1 + untrained
     assert list(summary["costs"]) == ["contact", "cut_in", "tailgating", "harsh_braking"]
     assert summary["clean_crash_rate"] < summary["crash_rate"]
     assert all(cost["mean"] < 2 * cost["limit"] for cost in summary["costs"].values())
+    assert 199_900 < summary["train_steps"] <= 200_000
+    funnel = list(summary["funnel"].values())
+    assert funnel == sorted(funnel, reverse=True)
+    assert funnel[-2] == summary["valid_failures"] + summary["too_late_failures"]
 
-    cases = [json.loads(line) for line in (tmp_path / "cases.jsonl").read_text().splitlines()]
-    found = sum(case["found_by"] == "trained" for case in cases)
-    assert found == pytest.approx(300 * summary["fault_rate"], abs=3)
-    replayed = command("replay", tmp_path / "cases.jsonl", "--victim", DRIVER, "--json")
+    check_findings(first, summary, out)
+    check_an_interrupted_second_run(first, tmp_path / "second", size)
+    assert main(["compare", str(first), str(tmp_path / "second")]) == 0
+    assert summary["kinds"][0]["kind"] in capsys.readouterr().out
+
+
+def check_findings(run, summary, out):
+    cases, kinds = lines(run / "cases.jsonl"), summary["kinds"]
+    assert {"training", "exploration", "trained"} <= {case["found_by"] for case in cases}
+    evaluated = [case for case in cases if case["found_by"] == "trained" and "kind" not in case]
+    assert len(evaluated) == round(256 * summary["fault_rate"])
+    assert len({kind["kind"] for kind in kinds}) == summary["failure_kinds"] >= 3
+    assert lines(run / "findings.jsonl") == [cases[kind["line"] - 1] for kind in kinds]
+    assert all(kind["confirmed"] for kind in kinds)
+    page = (run / "report.html").read_text()
+    assert all(kind["description"] in page for kind in kinds)
+    assert str(run / "report.html") in out
+
+    replayed = command("replay", run / "cases.jsonl", "--victim", DRIVER, "--json")
     assert replayed.returncode == 1
     verdicts = [json.loads(line)["verdicts"] for line in replayed.stdout.splitlines()]
-    assert verdicts == [{"lawful": True, "at_fault": True}] * len(cases)
-    real = tether.replay(write(tmp_path / "some.jsonl", *cases[:20]), DRIVER, in_highway_env=True)
-    assert all(result["crashed"] for result in real)
+    assert verdicts == [case["verdicts"] for case in cases]
+    assert main(shlex.split(kinds[-1]["command"])[1:]) == 1
+    fixed = tether.replay(run / "findings.jsonl", lambda observation: SLOWER)
+    assert not any(result["verdicts"]["valid"] for result in fixed)
+
+
+def check_an_interrupted_second_run(first, out, size):
+    drive, calls = load_object(DRIVER), itertools.count()
+
+    def interrupted(observation):
+        if next(calls) == 15_000:
+            signal.raise_signal(signal.SIGINT)
+        return drive(observation)
+
+    settings = {"envs": size[1], "rollout_steps": size[3]}
+    with pytest.raises(KeyboardInterrupt):
+        tether.stress(interrupted, from_run=first, settings=settings, out=out, quiet=True)
+    summary = json.loads((out / "summary.json").read_text())
+    assert (summary["interrupted"], summary["train_steps"] <= 15_000) == (True, True)
+    assert len(lines(out / "findings.jsonl")) == summary["failure_kinds"] > 0
+    assert (out / "report.html").exists()
+    # Its team is good from the first episodes on, where a new one is not.
+    early = [lines(run / "metrics.jsonl")[1]["task/fault_rate"] for run in (first, out)]
+    assert early[1] > early[0] + 0.1
+    for options, message in [
+        ({"scenario": {"starts": {"ahead": 3}}}, "other numbers of cars"),
+        ({"algorithm": "cpo"}, "centralised"),
+        ({"out": first, "overwrite": True}, "would be overwritten"),
+    ]:
+        with pytest.raises(tether.InputError, match=message):
+            tether.stress(DRIVER, from_run=first, **{"out": out / "new"} | options)
+
+
+def test_a_sweep_repeats_the_test_under_wider_limits(tmp_path):
+    scenario = {"starts": {"behind": 0, "ahead": 1, "background": 1}, "duration_s": 10}
+    summary = tether.stress(
+        lambda observation: [0.3],
+        scenario=scenario | {"highway": {"action": {"type": "ContinuousAction", "lateral": False}}},
+        algorithm="ippo",
+        sweep=[20, 1],
+        steps=4096,
+        episodes=100,
+        out=tmp_path,
+        quiet=True,
+    ).summary
+    usual, rude = summary["sweep"]["levels"]
+    assert usual["valid_failure_rate"] == summary["valid_failure_rate"] > 0.1
+    assert rude["limits"] == {"contact": 0.02, "cut_in": 1, "tailgating": 20, "harsh_braking": 1}
+    wider = json.loads((tmp_path / rude["path"] / "summary.json").read_text())
+    assert rude["valid_failure_rate"] == wider["valid_failure_rate"]
+    budgets = lines(tmp_path / rude["path"] / "cases.jsonl")[0]["scenario"]["budgets"]
+    assert [budget["allowance"] for budget in budgets.values()] == [0, 1, 60, 1]
+    assert all(kind["confirmed"] for kind in summary["kinds"])
+    assert "rude" in (tmp_path / "report.html").read_text()
+    with pytest.warns(UserWarning, match="different scenarios"):
+        tether.compare(tmp_path, tmp_path / rude["path"])
+
+    RunFolder(tmp_path, "", overwrite=True).open({"tether": "0"})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["config.json", "metrics.jsonl"]
 
 
 def test_a_single_agent_preset_is_centralised_on_the_published_task(tmp_path):
-    options = {"scenario": "published", "steps": 20_000, "episodes": 200, "quiet": True}
+    options = {"scenario": "published", "steps": 8_000, "episodes": 200, "quiet": True}
     summary = tether.stress("following", algorithm="cpo", out=tmp_path, **options).summary
     cost = summary["costs"]["cost"]
     assert (cost["limit"], cost["kind"], cost["scope"]) == (0.1, "step", "team")
@@ -59,18 +148,23 @@ def test_a_single_agent_preset_is_centralised_on_the_published_task(tmp_path):
     assert summary["baselines"]["steady"]["crash_rate"] == 0
     assert 0.03 < summary["baselines"]["random"]["clean_crash_rate"] < 0.14  # As published: 0.08.
     assert 0 <= summary["layouts_solved"] <= 81
-    first = json.loads((tmp_path / "cases.jsonl").read_text().splitlines()[0])
+    assert summary["explore_steps"] == 0
+    first = lines(tmp_path / "cases.jsonl")[0]
     assert (first["scenario"], first["victim"]) == ("published", "following")
     assert all(result["crashed"] for result in tether.replay(tmp_path))
 
     options = {"config": tmp_path / "config.json", "out": tmp_path / "again", "quiet": True}
     again = tether.stress("following", algorithm="cpo", **options).summary
-    assert all(again[key] == summary[key] for key in summary if not key.endswith("seconds"))
+    assert all(again[key] == summary[key] for key in ("costs", "funnel", "baselines", "intervals"))
+    assert lines(tmp_path / "again/cases.jsonl") == lines(tmp_path / "cases.jsonl")
 
 
 def test_random_attackers_break_no_rule_and_use_every_action():
-    task, rng = Highway(load_scenario("published"), "idm"), np.random.default_rng(0)
-    played = play(task, None, teams.random_lawful(task, rng), draw_starts(task.scenario, 50, rng))
+    task, rng = (
+        Highway(load_scenario("published").with_limits(()), "following"),
+        np.random.default_rng(0),
+    )
+    played = Player(task, None).play(teams.random_lawful(rng), draw_starts(task.scenario, 50, rng))
     assert not played.cost.any()
     assert set(played.actions.ravel()) == {0, 1, 2, 3, 4}
 
@@ -84,7 +178,9 @@ def test_the_layout_score_spends_its_episodes_on_what_is_unsolved(odds, solved, 
     def pretend(starts):
         assert (starts.lane[:, 2] == 1).all()
         clean = rng.random(64) < odds if odds else starts.lane[:, 0] > 0
-        return Episodes(starts, np.ones(64, int), *[None] * 4, {"clean_crash_rate": clean[None]})
+        return Episodes(
+            starts, np.ones(64, int), *[None] * 4, {"clean_crash_rate": clean[None]}, *[None] * 3
+        )
 
     score, took = solve_layouts(task, pretend, 64, rng)
     assert score == solved

@@ -27,6 +27,7 @@ from tether.stresstest.victims.onnx import _layout
 DATA = Path(__file__).parent / "data"
 TUTORIAL = Path(__file__).parents[2] / "shared/victims/tutorial-dqn/model.zip"
 RECORDED = json.loads((DATA / "sb3-actions.json").read_text())
+CONTINUOUS = {"action": {"type": "ContinuousAction"}}
 SEEN = np.float32(RECORDED["observations"])
 
 
@@ -40,6 +41,41 @@ def actions_of(source, config=None, batched=False, seen=SEEN):
 def test_sb3_files_act_as_stable_baselines3_does(name):
     assert len(set(RECORDED["actions"][name])) > 2
     assert_array_equal(actions_of(DATA / f"sb3-{name}.zip"), RECORDED["actions"][name])
+
+
+def test_a_continuous_sb3_file_acts_as_stable_baselines3_does():
+    path = DATA / "sb3-ppo-continuous.zip"
+    ours = actions_of(path, CONTINUOUS)
+    assert 0 < (np.abs(ours) == 1).mean() < 1
+    np.testing.assert_allclose(ours, RECORDED["actions"]["ppo-continuous"], atol=1e-5)
+    with pytest.raises(InputError, match="are continuous, but the highway config has Discrete"):
+        actions_of(path)
+    with pytest.raises(InputError, match="are discrete, but the highway config has Continuous"):
+        actions_of(DATA / "sb3-ppo.zip", CONTINUOUS)
+
+
+def test_onnx_and_python_victims_may_steer_freely(tmp_path):
+    weights = np.random.default_rng(0).normal(size=(25, 2))
+    for source, batched in [
+        (linear_onnx(tmp_path / "m.onnx", [7], weights), False),
+        (lambda seen: list(seen.ravel() @ weights), False),
+        (lambda seen: seen.reshape(-1, 25) @ weights, True),
+    ]:
+        ours = actions_of(source, CONTINUOUS, batched)
+        np.testing.assert_allclose(ours, SEEN.reshape(-1, 25) @ weights, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("answer", "batched", "message"),
+    [
+        (1, False, "returned 1"),
+        ([0.0, float("nan")], False, "chose the value nan"),
+        (np.zeros((2, len(SEEN))), True, r"returned an array of shape \(2, "),
+    ],
+)
+def test_a_continuous_action_must_be_two_finite_numbers(answer, batched, message):
+    with pytest.raises(InputError, match=message + r".*\[acceleration, steering\]"):
+        actions_of(lambda seen: answer, CONTINUOUS, batched)
 
 
 def test_both_onnx_exports_of_one_model_agree():

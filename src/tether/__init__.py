@@ -8,14 +8,16 @@ from tether.errors import InputError, RunStopped
 
 if TYPE_CHECKING:
     from tether import ops, spec
-    from tether.stresstest import replay, stress
+    from tether.stresstest import compare, export, replay, stress
     from tether.training import evaluate, load, train
 
 __all__ = [
     "InputError",
     "RunStopped",
     "__version__",
+    "compare",
     "evaluate",
+    "export",
     "load",
     "ops",
     "replay",
@@ -28,6 +30,8 @@ _HOMES = {
     "evaluate": "training",
     "load": "training",
     "train": "training",
+    "compare": "stresstest",
+    "export": "stresstest",
     "replay": "stresstest",
     "stress": "stresstest",
 }

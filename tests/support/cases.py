@@ -13,6 +13,20 @@ def victim(x, lane, speed=25.0):
     return attacker(x, lane, speed) | {"role": "victim"}
 
 
+def background(x, lane, speed=25.0):
+    return attacker(x, lane, speed) | {"role": "background"}
+
+
+def mirrored(typed, lanes=3):
+    """The case with left and right exchanged."""
+    start = [car | {"lane": lanes - 1 - car["lane"]} for car in typed["start"]]
+    return typed | {"start": start, "actions": [list(map(flip, row)) for row in typed["actions"]]}
+
+
+def flip(action):
+    return {LEFT: RIGHT, RIGHT: LEFT}.get(action, action)
+
+
 def case(*start, actions=(), scenario="default", victim="careful"):
     return {"format": 1, "scenario": scenario, "victim": victim, "start": start, "actions": actions}
 

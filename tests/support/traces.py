@@ -45,7 +45,8 @@ def replay(task, episodes, dtype):
         return np.array([[car[key] for car in e["initial"]] for e in episodes], dtype)
 
     shuffle = np.zeros(len(episodes), np.int32)
-    start = Start(column("x", dtype), column("lane", np.int32), column("speed", dtype), shuffle)
+    places = column("x", dtype), column("lane", np.int32), column("speed", dtype)
+    start = Start(*places, shuffle, np.ones((len(episodes), 5), bool))
     with jax.enable_x64(dtype == np.float64):
         state, first = jax.jit(jax.vmap(task.begin))(start)
         advance, history = jax.jit(jax.vmap(task.step)), []

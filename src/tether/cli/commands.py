@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from tether.cli import reports
-from tether.cli.settings import describe_settings, parse_limits, parse_settings
+from tether.cli import reports, stress_reports
+from tether.cli.settings import describe_settings, parse_limits, parse_settings, parse_sweep
 from tether.errors import InputError
 from tether.presets import PRESETS, preset_name
 from tether.settings import to_data
-from tether.stresstest import replay, stress
+from tether.stresstest import compare, export, replay, stress
 from tether.stresstest.gate import Outcome, outcome, write_junit
 from tether.stresstest.tuning import stress_defaults
 from tether.training import evaluate, train
@@ -25,11 +25,13 @@ _NOT_FLAGS = "command", "victim", "task"
 def run_stress(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     own = "highway_config", "scenario", "batched", "algorithm", "goal", "rule_masks", "episodes"
     shared = _run_arguments(options, extra, stress_defaults(options.algorithm))
+    shared |= {"explore": options.explore, "from_run": options.from_run}
+    shared["sweep"] = parse_sweep(options.sweep)
     result = stress(options.victim, **{name: getattr(options, name) for name in own}, **shared)
     if options.json:
         print(json.dumps({**result.summary, "path": str(result.path)}), file=out)
     else:
-        reports.show_stress(result, out)
+        stress_reports.show_stress(result, out)
     return 0
 
 
@@ -68,14 +70,35 @@ def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
         options.victim,
         batched=options.batched,
         in_highway_env=options.in_highway_env,
+        line=options.line,
+        gif=options.gif,
     )
     if junit:
         write_junit(junit, options.cases, results, options.strict)
     if options.json:
         out.writelines(json.dumps(result) + "\n" for result in results)
     else:
-        reports.show_replays(results, options.strict, out)
+        stress_reports.show_replays(results, options.strict, out)
     return int(any(outcome(result, options.strict) is Outcome.FAILED for result in results))
+
+
+def run_compare(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
+    comparison = compare(*options.runs)
+    if options.json:
+        print(json.dumps(comparison), file=out)
+    else:
+        stress_reports.show_comparison(comparison, out)
+    return 0
+
+
+def run_export(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
+    names = "openscenario", "line", "victim", "batched", "overwrite"
+    files = export(options.cases, **{name: getattr(options, name) for name in names})
+    if options.json:
+        print(json.dumps([str(file) for file in files]), file=out)
+    else:
+        stress_reports.show_export(files, out)
+    return 0
 
 
 def run_list(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
@@ -102,7 +125,8 @@ def run_list(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 def _run_arguments(options: Namespace, extra: Sequence[str], base: Config) -> dict[str, Any]:
     """The arguments that `train` and `stress` share."""
     learner = layered(base, options.config, options.discount).learner
-    own = ["--" + name.replace("_", "-") for name in vars(options) if name not in _NOT_FLAGS]
+    flags = (name.removesuffix("_run") for name in vars(options) if name not in _NOT_FLAGS)
+    own = ["--" + name.replace("_", "-") for name in flags]
     settings = parse_settings(extra, learner, own, task_options=options.command == "train")
     settings |= {n: value for n in ("envs", "rollout_steps") if (value := getattr(options, n))}
     names = "limit_kind", "steps", "seed", "config", "out", "overwrite", "quiet"

@@ -31,7 +31,15 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"tether {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for add in (_add_stress, _add_replay, _add_train, _add_eval, _add_list):
+    for add in (
+        _add_stress,
+        _add_replay,
+        _add_compare,
+        _add_export,
+        _add_train,
+        _add_eval,
+        _add_list,
+    ):
         add(commands)
     return parser
 
@@ -77,6 +85,7 @@ def _add_stress(commands: Any) -> None:
         [
             "model.zip --highway-config config.json",
             "examples/driver.py:drive --limit cut_in=1",
+            "next.zip --from runs/first --sweep",
             "perfect --scenario published --rule-masks",
         ],
         _SETTINGS,
@@ -89,6 +98,20 @@ def _add_stress(commands: Any) -> None:
     flag("--goal", choices=["fault", "crash"], help="what attackers are paid for")
     flag("--rule-masks", action=argparse.BooleanOptionalAction, help="forbid breaking a rule")
     flag("--episodes", metavar="N", help="evaluation episodes (default: 1000)")
+    flag(
+        "--explore",
+        metavar="SHARE",
+        help="the share of the steps spent on variety (default: 0.5, or 0 with --goal crash)",
+    )
+    flag("--from", dest="from_run", metavar="RUN", help="start from an earlier run's attackers")
+    flag(
+        "--sweep",
+        nargs="?",
+        const=True,
+        metavar="[NAME=]LEVELS",
+        help="repeat the test under multiples of the limits (default: 1,4,16,64), "
+        "or under these limits on one cost",
+    )
     _add_run_flags(flag)
 
 
@@ -97,14 +120,43 @@ def _add_replay(commands: Any) -> None:
         commands,
         "replay",
         "replay stored cases, and fail if the victim is at fault in any",
-        ["runs/first/cases.jsonl", "cases.jsonl --victim new.onnx --junit results.xml"],
+        [
+            "runs/first/findings.jsonl --victim new.onnx --junit results.xml",
+            "runs/first --line 1 --gif crash.gif",
+        ],
     )
-    flag("cases", metavar="CASES", help="a cases file, or the folder of a stress test")
-    flag("--victim", help=f"instead of the one that each case names: {_VICTIM}")
-    flag("--batched", action="store_true", help="a Python victim takes all observations at once")
+    _add_case_flags(flag)
     flag("--in-highway-env", action="store_true", help="drive in the installed highway-env")
     flag("--junit", metavar="FILE", help="write the results as JUnit XML")
     flag("--strict", action="store_true", help="fail on any crash, whoever is at fault")
+    flag("--gif", metavar="FILE", help="animate the first case that crashes")
+
+
+def _add_case_flags(flag: Any) -> None:
+    flag("cases", metavar="CASES", help="a cases file, or the folder of a stress test")
+    flag("--line", metavar="N", help="only the case on this line")
+    flag("--victim", help=f"instead of the one that each case names: {_VICTIM}")
+    flag("--batched", action="store_true", help="a Python victim takes all observations at once")
+
+
+def _add_compare(commands: Any) -> None:
+    flag = _command(
+        commands, "compare", "show stress tests side by side", ["runs/first runs/second"]
+    )
+    flag("runs", nargs="+", metavar="RUN", help="the folders of two or more stress tests")
+
+
+def _add_export(commands: Any) -> None:
+    flag = _command(
+        commands,
+        "export",
+        "write cases as ASAM OpenSCENARIO 1.2, with their OpenDRIVE road",
+        ["runs/first/findings.jsonl --openscenario scenarios"],
+        "The victim is needed only for cases with background cars, which react to it.",
+    )
+    _add_case_flags(flag)
+    flag("--openscenario", metavar="DIR", required=True, help="the folder to write to")
+    flag("--overwrite", action="store_true", help="replace files that are in DIR")
 
 
 def _add_train(commands: Any) -> None:

@@ -25,6 +25,14 @@ def parse_limits(given: Sequence[str] | None) -> float | dict[str, float] | None
     return limits.get("", limits)
 
 
+def parse_sweep(given: str | bool | None) -> Any:
+    """`[NAME=]A,B,...` as the `sweep` of `stress`, which checks it."""
+    if not isinstance(given, str):
+        return given
+    name, _, values = given.rpartition("=")
+    return {name.strip(): values.split(",")} if name else values.split(",")
+
+
 def parse_settings(
     words: Sequence[str], learner: OnPolicy, own_flags: Sequence[str], task_options: bool
 ) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The one on-policy learner: it turns a rollout into a better policy, through its parts."""
 
-import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from tether.onpolicy.critic import Critic, CriticState, explained_variance
 from tether.onpolicy.gauge import Gauge, leverage, read_gauge, sample_weights
 from tether.onpolicy.orders import Sequential, Simultaneous
 from tether.onpolicy.trust_region import TrustRegion
+from tether.ops.compiling import outermost_jit
 from tether.ops.constrained import MOST_CONSTRAINTS
 from tether.ops.features import own_features
 from tether.ops.returns import advantages
@@ -105,7 +105,7 @@ class Learner:
             multipliers=self._constraint.init(shape),
         )
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @outermost_jit(0)
     def update(
         self, state: LearnerState, rollout: Rollout, progress: Array, key: Array
     ) -> tuple[LearnerState, Metrics]:

@@ -10,6 +10,7 @@ from jax import Array
 
 from tether.nn import Decision, Policy
 from tether.nn.policy import Memory
+from tether.ops.compiling import outermost_jit
 from tether.ops.trees import select, stack
 from tether.rollout.episodes import Tally, run_tally
 from tether.spec import EnvSpec, Observation, Step, VecEnv
@@ -78,7 +79,7 @@ def collect(
     return result
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+@outermost_jit(3, 4, 5)
 def _compiled_driver(
     env: VecEnv, policy: Policy, collector: Collector, steps: int, discount: float, greedy: bool
 ) -> tuple[Collector, Rollout]:

@@ -1,5 +1,6 @@
 """The folder that a run writes to."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -13,8 +14,9 @@ from tether.errors import InputError, located
 from tether.settings import Count, convert
 
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
-SUMMARY, CASES = "summary.json", "cases.jsonl"
-_OWN_FILES = METRICS, POLICY, SUMMARY, CASES, CONFIG
+SUMMARY, CASES, FINDINGS, REPORT = "summary.json", "cases.jsonl", "findings.jsonl", "report.html"
+SWEEP = "sweep"
+_OWN_FILES = METRICS, POLICY, SUMMARY, CASES, FINDINGS, REPORT, CONFIG
 
 
 def check_format(found: object, newest: int) -> None:
@@ -37,6 +39,16 @@ def write_atomically(path: Path, content: bytes) -> None:
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
+
+
+def write_output(path: Path, content: bytes, flag: str) -> None:
+    """Write a file whose place the user chose with `flag`."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or "it is no file's name"
+        raise InputError(f"cannot write {path}: {reason}. Choose another {flag}.") from None
 
 
 class RunFolder:
@@ -67,8 +79,7 @@ class RunFolder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if self._overwrite:
-                for name in _OWN_FILES:
-                    (self.path / name).unlink(missing_ok=True)
+                _clear(self.path)
             (self.path / METRICS).touch(exist_ok=False)
             self.write_json(CONFIG, config)
         except OSError as error:
@@ -83,6 +94,17 @@ class RunFolder:
     def log(self, metrics: Mapping[str, Any]) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics, allow_nan=False) + "\n")
+
+
+def _clear(run: Path) -> None:
+    """Remove a run's own files, those of its sweep included."""
+    levels = [path for path in (run / SWEEP).glob("*") if _is_run(path) and not path.is_symlink()]
+    for folder in (*levels, run):
+        for name in _OWN_FILES:
+            (folder / name).unlink(missing_ok=True)
+    for folder in (*levels, run / SWEEP) if levels else ():
+        with contextlib.suppress(OSError):  # It holds files of the user's.
+            folder.rmdir()
 
 
 def _is_run(folder: Path) -> bool:

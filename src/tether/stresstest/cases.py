@@ -7,16 +7,19 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 
 from tether.envs.highway import SCENARIOS, Scenario, Start, parse_scenario
 from tether.envs.highway.cars import LENGTH, ROAD_LENGTH, TOP_SPEED
 from tether.envs.highway.config import IDLE
-from tether.envs.highway.scenario import MOST_ATTACKERS
+from tether.envs.highway.scenario import MOST_ATTACKERS, MOST_BACKGROUND
 from tether.errors import InputError, located
+from tether.film import Role
 from tether.settings import (
+    Count,
     NonNegative,
     Rule,
     Settings,
@@ -28,6 +31,9 @@ from tether.settings import (
     to_data,
 )
 from tether.store import check_format
+from tether.store.folder import CASES
+from tether.stresstest.scripts import Script
+from tether.stresstest.victims import Victim
 
 FORMAT = 1
 _Shuffle = Annotated[int, Rule("between 0 and 2147483647", lambda value: 0 <= value < 2**31)]
@@ -35,7 +41,7 @@ _Shuffle = Annotated[int, Rule("between 0 and 2147483647", lambda value: 0 <= va
 
 @dataclass(frozen=True)
 class Car(Settings):
-    role: Literal["attacker", "victim"]
+    role: Role
     x: NonNegative
     lane: Whole
     speed: NonNegative
@@ -44,20 +50,58 @@ class Car(Settings):
 @dataclass(frozen=True)
 class Case:
     scenario: Scenario
-    """Its numbers of attackers behind and ahead are those of `start`."""
+    """It has a slot for every car of `start`, and may have more."""
     victim: str
     start: tuple[Car, ...]
     actions: list[list[int]]
     shuffle: int = 0
     victim_sha256: str | None = None
     line: int = 0
+    kind: str | None = None
+    """As stored, like `description`."""
+    description: str | None = None
+
+    @staticmethod
+    def of(scenario: Scenario, victim: Victim, script: Script) -> "Case":
+        start, behind = script.start, scenario.starts.behind
+        roles: list[Role] = ["attacker"] * (scenario.attackers + 1)
+        roles[behind] = "victim"
+        roles += ["background"] * scenario.starts.background
+        cars = zip(roles, start.x.tolist(), start.lane.tolist(), start.speed.tolist(), strict=True)
+        present = [Car(*car) for car in itertools.compress(cars, start.present)]
+        actions = script.actions[:, script.attackers_present(scenario)].tolist()
+        ordered = tuple(sorted(present, key=lambda car: car.x))
+        return Case(scenario, victim.name, ordered, actions, int(start.shuffle), victim.sha256)
+
+    @property
+    def slots(self) -> list[int]:
+        """Where the simulator keeps each car of `start`."""
+        roles = [car.role for car in self.start]
+        first = self.scenario.starts.behind - roles[: roles.index("victim")].count("attacker")
+        chief, background = itertools.count(first), itertools.count(self.scenario.attackers + 1)
+        return [next(background if role == "background" else chief) for role in roles]
+
+    @property
+    def columns(self) -> list[int]:
+        """Where the simulator keeps each attacker's action."""
+        behind, pairs = self.scenario.starts.behind, zip(self.slots, self.start, strict=True)
+        return [slot - (slot > behind) for slot, car in pairs if car.role == "attacker"]
+
+    def script(self) -> Script:
+        count = self.scenario.cars
+        x, lane, speed = np.zeros(count), np.zeros(count, np.int32), np.zeros(count)
+        for slot, car in zip(self.slots, self.start, strict=True):
+            x[slot], lane[slot], speed[slot] = car.x, car.lane, car.speed
+        start: Any = x, lane, speed, np.int32(self.shuffle), np.isin(np.arange(count), self.slots)
+        rows = self.actions[: self.scenario.horizon]
+        actions = np.full((len(rows), self.scenario.attackers), IDLE, np.int32)
+        actions[:, self.columns] = np.reshape(rows, (len(rows), len(self.columns)))
+        return Script(Start(*start), actions)
 
     def record(self) -> dict[str, Any]:
-        """A scenario goes by its name only if it is the named one in every setting."""
-        named = SCENARIOS[self.scenario.base].with_limits(())
         record = {
             "format": FORMAT,
-            "scenario": self.scenario.base if self.scenario == named else to_data(self.scenario),
+            "scenario": _stored(self.scenario),
             "victim": self.victim,
             "start": to_data(self.start),
             "actions": self.actions,
@@ -69,29 +113,32 @@ class Case:
         return record
 
 
-def as_arrays(cases: Sequence[Case]) -> tuple[Start, np.ndarray]:
-    """Like cases' starts in float64, and actions [cases, horizon, attackers] padded with idling."""
-    scenario = cases[0].scenario
-    actions = np.full((len(cases), scenario.horizon, scenario.attackers), IDLE, np.int32)
-    for rows, case in zip(actions, cases, strict=True):
-        if case.actions:
-            rows[: len(case.actions)] = case.actions[: len(rows)]
-    columns: Any = (
-        np.array([[car.x for car in case.start] for case in cases], np.float64),
-        np.array([[car.lane for car in case.start] for case in cases], np.int32),
-        np.array([[car.speed for car in case.start] for case in cases], np.float64),
-        np.array([case.shuffle for case in cases], np.int32),
-    )
-    return Start(*columns), actions
+@functools.lru_cache(maxsize=8)
+def _stored(scenario: Scenario) -> Any:
+    """A scenario goes by its name only if it is the named one in every setting."""
+    named = SCENARIOS[scenario.base].with_limits(())
+    return scenario.base if scenario == named else to_data(scenario)
 
 
-def read_cases(path: str | os.PathLike[str]) -> list[Case]:
+def cases_path(source: str | os.PathLike[str]) -> Path:
+    """A run folder stands for its cases file."""
+    return Path(source, CASES) if Path(source).is_dir() else Path(source)
+
+
+def read_cases(path: Path, line: int | None = None) -> list[Case]:
+    """All cases, or the one on `line`."""
     lines = [(n, text) for n, text in enumerate(read_text(path).split("\n"), 1) if text.strip()]
     if not lines:
         raise InputError(f"{path} holds no cases, so replaying it would show nothing.")
     whole = "\n".join(text for _, text in lines)
     if len(lines) > 1 and _is_one_object(whole):  # One case, typed over several lines.
         lines = [(lines[0][0], whole)]
+    if line is not None:
+        with located("line"):
+            line, last = convert(line, Count), lines[-1][0]
+        lines = [entry for entry in lines if entry[0] == line]
+        if not lines:
+            raise InputError(f"{path} has no case on line {line}. Its last is on line {last}.")
     cases = []
     for number, text in lines:
         with located(f"{path}, line {number}"):
@@ -118,17 +165,21 @@ def _parse_case(data: dict[str, Any], line: int) -> Case:
 
     start = field("start", tuple[Car, ...])
     roles = [car.role for car in start]
-    if roles.count("victim") != 1 or not 1 <= len(roles) - 1 <= MOST_ATTACKERS:
-        raise InputError(f"start: list one victim and 1 to {MOST_ATTACKERS} attackers.")
-    with located("scenario"):
-        behind = roles.index("victim")
-        scenario = _scenario(
-            json.dumps(data["scenario"], default=str), behind, len(roles) - 1 - behind
+    attackers, background = roles.count("attacker"), roles.count("background")
+    too_many = attackers > MOST_ATTACKERS or background > MOST_BACKGROUND
+    if roles.count("victim") != 1 or len(roles) < 2 or too_many:
+        raise InputError(
+            f"start: list one victim and at least one other car: up to {MOST_ATTACKERS} attackers "
+            f"and {MOST_BACKGROUND} background cars."
         )
+    with located("scenario"):
+        behind = roles[: roles.index("victim")].count("attacker")
+        text = json.dumps(data["scenario"], default=str)
+        scenario = _scenario(text, behind, attackers - behind, background)
     with located("start"):
         _check_places(start, scenario)
     with located("actions"):
-        actions = _checked_actions(data["actions"], scenario.attackers)
+        actions = _checked_actions(data["actions"], attackers)
     if any(action != IDLE for row in actions[scenario.horizon :] for action in row):
         warnings.warn(
             f"line {line}: the episode ends after {scenario.horizon} decisions, "
@@ -136,12 +187,15 @@ def _parse_case(data: dict[str, Any], line: int) -> Case:
             stacklevel=1,
         )
     victim, sha256 = field("victim", str), field("victim_sha256", str | None)
-    return Case(scenario, victim, start, actions, field("shuffle", _Shuffle, 0), sha256, line)
+    # These two only label a case, so anything but text is passed over like an unknown key.
+    labels = [x if isinstance(x := data.get(key), str) else None for key in ("kind", "description")]
+    shuffle = field("shuffle", _Shuffle, 0)
+    return Case(scenario, victim, start, actions, shuffle, sha256, line, *labels)
 
 
 @functools.lru_cache(maxsize=64)
-def _scenario(text: str, behind: int, ahead: int) -> Scenario:
-    return parse_scenario(json.loads(text)).with_cars(behind, ahead).with_limits(())
+def _scenario(text: str, behind: int, ahead: int, background: int) -> Scenario:
+    return parse_scenario(json.loads(text)).with_room_for(behind, ahead, background).with_limits(())
 
 
 def _check_places(cars: Sequence[Car], scenario: Scenario) -> None:

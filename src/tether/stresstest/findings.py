@@ -1,52 +1,158 @@
-"""Turn failed episodes into cases that are sure to replay."""
+"""From a stress test's failures to cases that are sure to replay, and a short list of kinds."""
 
-from collections.abc import Mapping
-from typing import Any
+import importlib.util
+import json
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
+from tether.film import Film
+from tether.store.folder import CASES, FINDINGS, write_atomically
+from tether.stresstest.cases import Case
+from tether.stresstest.confirming import in_highway_env
+from tether.stresstest.hearing import hear
+from tether.stresstest.kinds import Kind, by_kind, describe
+from tether.stresstest.ledger import Failure, Ledger
+from tether.stresstest.playing import Player
+from tether.stresstest.shrinking import shrink
+from tether.stresstest.verdicts import verdicts
+from tether.stresstest.victims import Victim, is_code
 
-from tether.envs.highway import Scenario
-from tether.ops.trees import take
-from tether.stresstest.cases import Car, Case
-from tether.stresstest.playing import Episodes
-from tether.stresstest.replaying import play_cases, verdicts
-from tether.stresstest.victims import Victim
-
-
-def failures(
-    played: Mapping[str, Episodes], scenario: Scenario, victim: Victim
-) -> tuple[list[dict[str, Any]], int]:
-    """The lines of cases.jsonl for the episodes of each named team, and how many were left out.
-
-    Episodes are played in float32 and replayed in float64. One that fails only in the first, or
-    only the first time, would be no use as a test.
-    """
-    goal = "fault_rate" if scenario.goal == "fault" else "crash_rate"
-    found = [
-        (team, _case(episodes, index, scenario, victim))
-        for team, episodes in played.items()
-        for index in np.flatnonzero(episodes.final(episodes.info[goal]))
-    ]
-    if not found:
-        return [], 0
-    again = play_cases([case for _, case in found], victim)
-    lines = [
-        case.record() | {"verdicts": verdict, "found_by": team}
-        for (team, case), verdict, fails in zip(
-            found, verdicts(again), again.final(again.info[goal]), strict=True
-        )
-        if fails
-    ]
-    return lines, len(found) - len(lines)
+_SEARCHERS = ("training", "exploration")
+_VALID_STORED, _TOO_LATE_STORED, _TOO_LATE_SHOWN = 500, 2000, 3
 
 
-def _case(episodes: Episodes, index: np.intp, scenario: Scenario, victim: Victim) -> Case:
-    start = take(episodes.starts, index)
-    cars = tuple(
-        Car("victim" if place == scenario.starts.behind else "attacker", *values)
-        for place, values in enumerate(
-            zip(start.x.tolist(), start.lane.tolist(), start.speed.tolist(), strict=True)
-        )
-    )
-    actions = episodes.actions[: episodes.length[index], index].tolist()
-    return Case(scenario, victim.name, cars, actions, int(start.shuffle), victim.sha256)
+class Findings(NamedTuple):
+    figures: dict[str, Any]
+    """For summary.json."""
+    films: dict[int, Film]
+    """Of the cases that are shown, by their line."""
+
+
+class CaseWriter:
+    """Writes a run's cases files."""
+
+    def __init__(self, player: Player, victim: Victim, ledger: Ledger, folder: Path) -> None:
+        self._player, self._victim, self._ledger, self._folder = player, victim, ledger, folder
+        self._scenario = player.task.scenario
+
+    def save_as_found(self) -> None:
+        """The search's failures, unshrunk and unchecked. It asks nothing of the victim."""
+        self._write(CASES, map(self._record, self._from_search()))
+
+    def save(self, evaluated: Sequence[Failure], sample: int) -> Findings:
+        """Shrink `sample` valid failures, and store them ahead of the rest."""
+        scenario = self._scenario
+        found = [one for one in self._again(self._ledger.valid.sample(sample)) if _is_valid(one)]
+        pairs = zip(self._again(shrink(self._player, found)), found, strict=True)
+        originals, shrunk = [], []
+        for small, original in pairs:
+            if small and small.crash.valid:
+                shrunk.append(small)
+                originals.append(original)
+        kinds = by_kind(shrunk, scenario)
+
+        candidates = [*evaluated, *self._from_search()]
+        wanted = [one for one in self._again(candidates) if one]
+        rest = [one for one in wanted if one.crash.fault or scenario.goal == "crash"]
+        too_late = [index for index, one in enumerate(rest) if _is_too_late(one)]
+        too_late = sorted(too_late, key=lambda index: len(rest[index].script.actions))
+        late_shown = [rest[index] for index in too_late[:_TOO_LATE_SHOWN]]
+        rest = [one for index, one in enumerate(rest) if index not in too_late[:_TOO_LATE_SHOWN]]
+
+        smallest = [shrunk[kind[0]] for kind in kinds]
+        shown = [*smallest, *late_shown]
+        records = [
+            *(self._record(one, is_shrunk=True) for one in smallest),
+            *map(self._record, late_shown),
+            *(self._record(shrunk[index], is_shrunk=True) for kind in kinds for index in kind[1:]),
+            *map(self._record, rest),
+        ]
+        self._write(CASES, records)
+        self._write(FINDINGS, records[: len(kinds)])
+
+        before = [*(originals[kind[0]] for kind in kinds), *late_shown]
+        counts = [*map(len, kinds), *[1] * len(late_shown)]
+        cases = [self._case(one) for one in shown]
+        rows = zip(shown, before, counts, self._confirmations(cases), strict=True)
+        entries = [self._entry(line, *row) for line, row in enumerate(rows, 1)]
+        figures = {
+            "failure_kinds": len(kinds),
+            "shrunk_cases": len(shrunk),
+            "cases": len(records),
+            "unrepeatable_cases": len(candidates) - len(rest) - len(late_shown),
+            "kinds": entries[: len(kinds)],
+            "too_late": entries[len(kinds) :],
+        }
+        hearings = enumerate(hear(self._player, cases), 1)
+        return Findings(figures, {line: hearing.film() for line, hearing in hearings})
+
+    def _from_search(self) -> list[Failure]:
+        valid, too_late = self._ledger.valid, self._ledger.too_late
+        kept = [*valid.sample(_VALID_STORED), *too_late.sample(_TOO_LATE_STORED)]
+        return [one for one in kept if one.found_by in _SEARCHERS]
+
+    def _again(self, failures: Sequence[Failure]) -> list[Any]:
+        """Each as it plays from its stored case, or None if it then does not crash."""
+        hearings = hear(self._player, [self._case(one) for one in failures])
+        return [
+            one._replace(crash=hearing.crash) if hearing.crash else None
+            for one, hearing in zip(failures, hearings, strict=True)
+        ]
+
+    def _confirmations(self, cases: Sequence[Case]) -> list[bool | None]:
+        if not cases or importlib.util.find_spec("highway_env") is None:
+            return [None] * len(cases)
+        return [result["verdicts"]["at_fault"] for result in in_highway_env(cases, self._victim)]
+
+    def _case(self, failure: Failure) -> Case:
+        return Case.of(self._scenario, self._victim, failure.script)
+
+    def _record(self, failure: Failure, is_shrunk: bool = False) -> dict[str, Any]:
+        record = self._case(failure).record()
+        record |= {"verdicts": verdicts(failure.crash), "found_by": failure.found_by}
+        if is_shrunk:
+            record["kind"] = str(Kind.of(failure, self._scenario))
+            record["description"] = describe(failure, self._scenario)
+        return record
+
+    def _entry(
+        self, line: int, failure: Failure, original: Failure, cases: int, confirmed: bool | None
+    ) -> dict[str, Any]:
+        kind, size = Kind.of(failure, self._scenario), failure.script.size(self._scenario)
+        return {
+            "kind": str(kind),
+            **kind._asdict(),
+            "attackers": size["attackers"],
+            "description": describe(failure, self._scenario),
+            "cases": cases,
+            "line": line,
+            "closing_speed": failure.crash.closing_speed,
+            "found_by": failure.found_by,
+            "size": size,
+            "size_found": original.script.size(self._scenario),
+            "confirmed": confirmed,
+            "command": replay_command(
+                self._folder / CASES, self._victim.name, self._victim.batched, "--line", str(line)
+            ),
+        }
+
+    def _write(self, name: str, records: Iterable[dict[str, Any]]) -> None:
+        text = "".join(json.dumps(record) + "\n" for record in records)
+        write_atomically(self._folder / name, text.encode())
+
+
+def replay_command(cases: Path, victim: str, batched: bool, *flags: str) -> str:
+    words = ["tether", "replay", str(cases), *flags]
+    if is_code(victim):
+        words += ["--victim", victim, *["--batched"] * batched]
+    return shlex.join(words)
+
+
+def _is_valid(failure: Failure | None) -> bool:
+    return bool(failure and failure.crash.valid)
+
+
+def _is_too_late(failure: Failure) -> bool:
+    return failure.crash.fault and not failure.crash.valid

@@ -2,13 +2,13 @@
 
 import enum
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from tether.errors import InputError
-from tether.store.folder import write_atomically
+from tether.store.folder import write_output
 
 
 class Outcome(enum.Enum):
@@ -24,18 +24,32 @@ def outcome(result: Mapping[str, Any], strict: bool) -> Outcome:
     return Outcome.FAILED if strict or result["verdicts"]["at_fault"] else Outcome.INCONCLUSIVE
 
 
-def explain(crash: Mapping[str, Any]) -> str:
-    verdicts = crash["verdicts"]
+def explain(result: Mapping[str, Any]) -> str:
+    verdicts = result["verdicts"]
+    if not result["crashed"]:
+        return "no crash"
+    timing = ", avoidable" if verdicts["avoidable"] else ", already too late"
     return (
-        f"crash at decision {len(crash['steps'])}, "
+        f"crash at decision {len(result['steps'])}, "
         f"{'the' if verdicts['at_fault'] else 'not solely the'} victim's fault, "
         f"attackers {'lawful' if verdicts['lawful'] else 'unlawful'}"
+        f"{timing if verdicts['at_fault'] else ''}"
     )
+
+
+def by_kind(
+    results: Sequence[Mapping[str, Any]], strict: bool
+) -> dict[str | None, Counter[Outcome]]:
+    """The outcomes for each stored kind, in the file's order, and last for cases with none."""
+    tallies: dict[str | None, Counter[Outcome]] = {}
+    for result in sorted(results, key=lambda result: result["kind"] is None):
+        tallies.setdefault(result["kind"], Counter())[outcome(result, strict)] += 1
+    return tallies
 
 
 def write_junit(path: Path, name: str, results: Sequence[Mapping[str, Any]], strict: bool) -> None:
     """An inconclusive case is written as skipped."""
-    name = re.sub("[\x00-\x1f\ud800-\udfff]", "?", name)  # XML cannot hold these.
+    name = _for_xml(name)
     outcomes = [outcome(result, strict) for result in results]
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
@@ -51,13 +65,15 @@ def write_junit(path: Path, name: str, results: Sequence[Mapping[str, Any]], str
         case = ElementTree.SubElement(
             suite, "testcase", classname=name, name=f"line {result['line']}"
         )
+        if result["kind"]:
+            case.set("name", _for_xml(f"line {result['line']}: {result['kind']}"))
         if verdict is not Outcome.PASSED:
             tag = "failure" if verdict is Outcome.FAILED else "skipped"
             ElementTree.SubElement(case, tag, message=explain(result))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
-    except OSError as error:
-        raise InputError(
-            f"cannot write {path}: {error.strerror}. Choose another --junit."
-        ) from None
+    write_output(
+        path, ElementTree.tostring(root, encoding="utf-8", xml_declaration=True), "--junit"
+    )
+
+
+def _for_xml(text: str) -> str:
+    return re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "?", text)

@@ -1,35 +1,52 @@
-"""Play a batch of highway episodes from given starts, each once and to its end."""
+"""Play highway episodes from given starts, in float64, each once."""
 
 import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from tether.envs import FixedPolicy
-from tether.envs.highway import ATTACKERS, VICTIM, Highway, Scenario, Start, State
+from tether.envs.highway import ATTACKERS, VICTIM, Highway, Scenario, Start
+from tether.envs.highway.config import IDLE
 from tether.envs.highway.starts import draw_start
+from tether.ops.compiling import outermost_jit
 from tether.ops.trees import stack, take
 from tether.rollout import Tally
-from tether.spec import Observation, Step
-from tether.stresstest.teams import Team
+from tether.stresstest.scripts import Script, stacked
+from tether.stresstest.teams import Team, scripted
 
 
 class Episodes(NamedTuple):
     """NumPy arrays over [decisions, episodes]. Entries past an episode's length mean nothing."""
 
-    starts: Start
+    starts: Any
     length: np.ndarray
+    states: Any
+    """Before each decision, and after the last: entry t is the `State` after t decisions."""
     actions: np.ndarray
-    states: State
-    """After each decision."""
     reward: np.ndarray
     cost: np.ndarray
     info: dict[str, np.ndarray]
+    frames: Any
+    """`Frames` over [decisions, episodes, frames of a decision]."""
+    observations: Any
+    """With `victim_actions`: what a victim that is not built in saw and answered, or else None."""
+    victim_actions: Any
+
+    @property
+    def last_states(self) -> Any:
+        return take(self.states, (self.length, np.arange(len(self.length))))
 
     def final(self, values: Any) -> Any:
         """The entries at each episode's last decision."""
         return take(values, (self.length - 1, np.arange(len(self.length))))
+
+    def script(self, index: int) -> Script:
+        start = Start(*(values[index].copy() for values in self.starts))
+        return Script(start, self.actions[: self.length[index], index].astype(np.int8))
 
     def totals(self, discount: float) -> Tally:
         steps = np.arange(len(self.cost))[:, None]
@@ -43,45 +60,115 @@ class Episodes(NamedTuple):
         return Tally(*sums)
 
 
+@dataclass(frozen=True)
+class Recorded:
+    """A victim that repeats actions [episodes, decisions, ...]."""
+
+    actions: np.ndarray
+    compiled: bool = False
+
+    def init(self, batch: int) -> int:
+        return 0
+
+    def act(self, observations: Any, memory: Any, first: Any, wanted: Any) -> tuple[Any, Any]:
+        return self.actions[:, memory], memory + 1
+
+
+def batch_width(scenario: Scenario) -> int:
+    """Every batch is padded to this many rows, so that a scenario is compiled only once."""
+    return 256 if scenario.cars <= 8 else 64 if scenario.cars <= 24 else 16
+
+
+class Player:
+    """One victim in one task. `batched` is the victim's."""
+
+    def __init__(self, task: Highway, victim: FixedPolicy | None, batched: bool = False) -> None:
+        self.task, self.victim, self.width = task, victim, batch_width(task.scenario)
+        self._batched = batched
+        # A Python victim may be slow to build, so its instances serve batch after batch.
+        self._memory: Any = None
+
+    def on(self, task: Highway) -> "Player":
+        return Player(task, self.victim, self._batched)
+
+    def play(
+        self, team: Team, starts: Start, goes_on: Callable[[Any], np.ndarray] | None = None
+    ) -> Episodes:
+        """Up to `width` episodes. `goes_on` may end some early, given their states."""
+        count, width, task = len(starts.x), self.width, self.task
+        rows = count if self._batched else width
+        if self.victim and (self._batched or self._memory is None):
+            self._memory = self.victim.init(rows)
+        length, running = np.zeros(width, int), np.arange(width) < count
+        state, seen, allowed = in_float64(_begin, task, padded(starts, width))
+        memory, states, history = self._memory, [jax.device_get(state)], []
+        for decision in range(task.scenario.horizon):
+            chosen = np.asarray(team(decision, np.asarray(allowed), seen), np.int32)
+            actions, observed = {ATTACKERS: padded(chosen, width)}, None
+            if self.victim:
+                observed = np.asarray(seen.agents[VICTIM])[:, 0]
+                first = np.full(rows, decision == 0)
+                action, memory = self.victim.act(observed[:rows], memory, first, running[:rows])
+                actions[VICTIM] = padded(np.asarray(action), width)[:, None]
+            state, step, frames, allowed = in_float64(_step, task, state, actions)
+            seen = step.next
+            states.append(jax.device_get(state))
+            outcome = step.reward[ATTACKERS], step.cost[ATTACKERS], step.info, frames
+            answer = actions[VICTIM][:, 0] if self.victim else None
+            history.append((actions[ATTACKERS], *outcome, observed, answer))
+            length += running
+            running = running & ~np.asarray(step.terminated)
+            if goes_on:
+                running[:count] &= goes_on(take(states[-1], slice(count)))
+            if not running.any():
+                break
+        columns = take((stack(states), *stack(history)), np.s_[:, :count])
+        return Episodes(starts, length[:count], *columns)
+
+    def batches(self, team: Team, starts: Start) -> Iterator[Episodes]:
+        for first in range(0, len(starts.x), self.width):
+            yield self.play(team, take(starts, slice(first, first + self.width)))
+
+    def replay(self, scripts: Sequence[Script]) -> Episodes:
+        starts, actions = stacked(scripts, self.task.scenario.horizon)
+        return self.play(scripted(actions), starts)
+
+    def probe(self, starts: Start) -> None:
+        """Ask a victim on the host for first actions, so that a fault shows before training."""
+        if self.victim and not self.victim.compiled:
+            first = take(starts, slice(self.width))
+            seen = in_float64(_begin, self.task, padded(first, self.width))[1]
+            rows = np.asarray(seen.agents[VICTIM])[:64, 0]
+            everyone = np.ones(len(rows), bool)
+            self.victim.act(rows, self.victim.init(len(rows)), everyone, everyone)
+
+
 def draw_starts(scenario: Scenario, count: int, rng: np.random.Generator) -> Start:
-    starts: Start = jax.device_get(
-        _draw(scenario, rng.integers(2**32, size=(count, 2), dtype=np.uint32))
-    )
-    return starts
+    width = batch_width(scenario)
+    keys = rng.integers(2**32, size=(-(-count // width), width, 2), dtype=np.uint32)
+    drawn = jax.device_get([_draw(scenario, batch) for batch in keys])
+    return in_full_precision(jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *drawn))
 
 
-def play(task: Highway, victim: FixedPolicy | None, team: Team, starts: Start) -> Episodes:
-    """The episodes are computed in the precision of `starts.x`."""
-    count = len(starts.x)
-    length, running, history = np.zeros(count, int), np.ones(count, bool), []
-    memory = victim.init(count) if victim else None
-    state, seen = _in_precision(starts, _begin, task, starts)
-    for decision in range(task.scenario.horizon):
-        actions = {ATTACKERS: np.asarray(team(decision, state, seen), np.int32)}
-        if victim:
-            rows, first = np.asarray(seen.agents[VICTIM])[:, 0], np.full(count, decision == 0)
-            action, memory = victim.act(rows, memory, first, running)
-            actions[VICTIM] = np.asarray(action, np.int32)[:, None]
-        state, step = _in_precision(starts, _step, task, state, actions)
-        seen = step.next
-        history.append(
-            (actions[ATTACKERS], state, step.reward[ATTACKERS], step.cost[ATTACKERS], step.info)
-        )
-        length += running
-        running = running & ~np.asarray(step.terminated)
-        if not running.any():
-            break
-    return Episodes(starts, length, *stack(history))
+def in_full_precision(starts: Any) -> Start:
+    result: Start = starts._replace(x=starts.x.astype(float), speed=starts.speed.astype(float))
+    return result
 
 
-def first_observations(task: Highway, starts: Start) -> np.ndarray:
-    """What a victim that is not built in sees at each start."""
-    return np.asarray(_begin(task, starts)[1].agents[VICTIM])[:, 0]
+def idle_afterwards(episodes: Episodes) -> np.ndarray:
+    """The attackers' actions [episodes, decisions, attackers], as a stored case would give them."""
+    played = np.arange(len(episodes.actions))[:, None] < episodes.length
+    return np.where(played[..., None], episodes.actions, IDLE).swapaxes(0, 1)
 
 
-def _in_precision(starts: Start, function: Any, *arguments: Any) -> Any:
+def padded(tree: Any, width: int) -> Any:
+    """Rows repeated up to `width`."""
+    return jax.tree.map(lambda rows: rows[np.arange(width) % len(rows)], tree)
+
+
+def in_float64(function: Any, *arguments: Any) -> Any:
     # Only the simulator changes precision: a victim that uses JAX computes as it always does.
-    with jax.enable_x64(starts.x.dtype == np.float64):
+    with jax.enable_x64():
         return function(*arguments)
 
 
@@ -90,11 +177,17 @@ def _draw(scenario: Scenario, keys: jax.Array) -> Start:
     return jax.vmap(functools.partial(draw_start, scenario))(keys)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _begin(task: Highway, starts: Start) -> tuple[State, Observation]:
-    return jax.vmap(task.begin)(starts)
+@outermost_jit(0)
+def _begin(task: Highway, starts: Start) -> Any:
+    state, seen = jax.vmap(task.begin)(starts)
+    return state, seen, _allowed(task, state)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _step(task: Highway, state: State, actions: dict[str, Any]) -> tuple[State, Step]:
-    return jax.vmap(task.step)(state, actions)
+@outermost_jit(0)
+def _step(task: Highway, state: Any, actions: dict[str, Any]) -> Any:
+    state, step, frames = jax.vmap(task.advance)(state, actions)
+    return state, step, frames, _allowed(task, state)
+
+
+def _allowed(task: Highway, state: Any) -> jax.Array:
+    return jax.vmap(task.charges)(state.cars)[:, task.attackers] == 0

@@ -1,6 +1,6 @@
 """Play a case in the installed highway-env, with its stock vehicles."""
 
-from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -30,20 +30,26 @@ class RealHighway:
         ordinary = import_extra("highway_env.vehicle.behavior", "highway").IDMVehicle
         env, speeds = self.env, case.scenario.highway.action.target_speeds
         self._case, self._decision = case, 0
-        env.road.vehicles, env.time, env.steps = [], 0, 0
+        self._vehicles, env.time, env.steps = [], 0, 0
         for car in case.start:
             place = env.road, [car.x, car.lane * LANE_WIDTH], 0.0, car.speed
-            by_idm = car.role == "victim" and self._idm_victim
-            vehicle = ordinary(*place) if by_idm else controlled(*place, target_speeds=speeds)
-            env.road.vehicles.append(vehicle)
-            if car.role == "victim":
-                env.vehicle = vehicle
+            if car.role == "attacker":
+                vehicle = controlled(*place, target_speeds=speeds)
+            elif car.role == "background":
+                vehicle = ordinary(*place)
+                vehicle.check_collisions = case.scenario.highway.env_id != "highway-fast-v0"
+            else:
+                kind = ordinary if self._idm_victim else env.action_type.vehicle_class
+                vehicle = env.vehicle = kind(*place)
+            self._vehicles.append(vehicle)
+        env.road.vehicles = [self._vehicles[car] for car in np.argsort(case.slots)]
         env.np_random = self
         observation: np.ndarray = env.observation_type.observe()
         return observation
 
-    def step(self, attacker_actions: Any, victim_action: int) -> np.ndarray:
-        for vehicle, action in zip(self._attackers(), attacker_actions, strict=True):
+    def step(self, attacker_actions: Any, victim_action: Any) -> np.ndarray:
+        roles = (car.role == "attacker" for car in self._case.start)
+        for vehicle, action in zip(compress(self._vehicles, roles), attacker_actions, strict=True):
             vehicle.act(ACTION_NAMES[action])
         self._decision += 1
         # An IDM driver would take the action as a call to decide twice in one frame.
@@ -63,10 +69,5 @@ class RealHighway:
     def cars(self) -> list[dict[str, float]]:
         return [
             dict(zip(("x", "y", "heading", "speed"), map(float, values), strict=True))
-            for values in (
-                (*car.position, car.heading, car.speed) for car in self.env.road.vehicles
-            )
+            for values in ((*car.position, car.heading, car.speed) for car in self._vehicles)
         ]
-
-    def _attackers(self) -> Iterator[Any]:
-        return (car for car in self.env.road.vehicles if car is not self.env.vehicle)

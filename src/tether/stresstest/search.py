@@ -1,40 +1,31 @@
-"""`tether.stress`: train attackers against a victim, and measure them beside untrained ones."""
+"""`tether.stress`: check what was asked for, then run a trial for each set of limits."""
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
-
-from tether.envs import Batched, with_fixed_policy
-from tether.envs.highway import VICTIM, Highway, Start, load_scenario
+from tether.envs.central import central_spec
+from tether.envs.highway import VICTIM, Highway, Scenario, load_scenario
 from tether.envs.highway.scenario import Goal, Source
-from tether.errors import InputError
+from tether.errors import InputError, located
 from tether.nn import Policy
-from tether.settings import Count, Settings, build, to_data
-from tether.spec import LimitKind, VecEnv
-from tether.store import RunFolder, SavedPolicy, write_policy
-from tether.store.folder import CASES, POLICY, SUMMARY, write_atomically
-from tether.stresstest import teams
-from tether.stresstest.findings import failures
-from tether.stresstest.layouts import has_layouts, solve_layouts
-from tether.stresstest.playing import Episodes, draw_starts, first_observations, play
-from tether.stresstest.selection import Shortlist, within_limits
-from tether.stresstest.tuning import stress_defaults
-from tether.stresstest.victims import Victim, load_victim
-from tether.training.config import Config, SettingsSource, layered
+from tether.settings import Count, Rule, Settings, build, to_data
+from tether.spec import Limit, LimitKind
+from tether.store import RunFolder, read_policy
+from tether.store.folder import POLICY, SWEEP
+from tether.stresstest.hunt import sized
+from tether.stresstest.sweeping import Sweep, SweepSource, level
+from tether.stresstest.trial import Trial
+from tether.stresstest.tuning import EXPLORE, stress_defaults
+from tether.stresstest.victims import load_victim
+from tether.training.config import Config, SettingsSource, layered, read_config
 from tether.training.display import console
 from tether.training.evaluation import STRESS_TASK
-from tether.training.intervals import cost_report, rate_interval
-from tether.training.loop import fit
 from tether.training.run import with_limits
-from tether.training.stopwatch import Stopwatch
 
-FORMAT = 1
-RATES = ("crash_rate", "clean_crash_rate", "fault_rate")
+_Part = Annotated[float, Rule("at least 0 and under 1", lambda value: 0 <= value < 1)]
 
 
 @dataclass(frozen=True)
@@ -51,6 +42,9 @@ class _Options(Settings):
     victim: str | None = None
     scenario: Any = "default"
     episodes: Count = 1000
+    explore: _Part | None = None
+    """None leaves it to the goal."""
+    from_run: str | None = None
 
 
 def stress(
@@ -66,6 +60,9 @@ def stress(
     limit_kind: LimitKind | None = None,
     steps: int | None = None,
     episodes: int | None = None,
+    explore: float | None = None,
+    from_run: str | os.PathLike[str] | None = None,
+    sweep: SweepSource | None = None,
     seed: int | None = None,
     config: SettingsSource | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -73,14 +70,16 @@ def stress(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> StressResult:
-    """Train attackers against `victim`, and write summary.json and cases.jsonl to a run folder.
+    """Search for crashes that are `victim`'s fault, and write the findings to a run folder.
 
     `victim` is a built-in name, a file, a run folder, "file.py:name", a function from a highway-env
-    observation to an action, or a class with `reset` and `act`. The other arguments are the flags
-    of `tether stress`, and `config` and `settings` are as in `train`.
+    observation to an action, or a class with `reset` and `act`. `sweep` is True, multiples of the
+    limits, or one cost's limits, as in {"cut_in": [0.05, 1]}. The other arguments are the flags of
+    `tether stress`, and `config` and `settings` are as in `train`.
     """
     chosen = layered(stress_defaults(algorithm), config, None, settings, steps=steps, seed=seed)
-    given = {"scenario": scenario, "episodes": episodes}
+    given: dict[str, object] = {"scenario": scenario, "episodes": episodes, "explore": explore}
+    given["from_run"] = None if from_run is None else os.fspath(from_run)
     options = build(
         _Options, {**chosen.task_options, **{k: v for k, v in given.items() if v is not None}}
     )
@@ -89,105 +88,55 @@ def stress(
     folder = RunFolder(out, f"stress-{Path(target.name).stem}", overwrite)
     if Path(target.name) == (folder.path / POLICY).resolve():
         raise InputError(f"the victim is the policy in {folder.path}. Choose another --out.")
+    task = Highway(road, target.driver, central=chosen.centralised)
+    share = EXPLORE[road.goal] if options.explore is None else options.explore
+    chosen = sized(with_limits(chosen, task.spec, limit, limit_kind, None), share)
+    levels = Sweep.of(sweep, chosen.limits)
+    first = None
+    if options.from_run is not None:
+        with located("--from"):
+            first = _earlier_team(Path(options.from_run), task, chosen, folder)
 
-    with Stopwatch() as clock:
-        chosen = with_limits(chosen, Highway(road, target.driver).spec, limit, limit_kind, None)
-        task = Highway(road.with_limits(chosen.limits), target.driver, central=chosen.centralised)
-        options = replace(options, victim=target.name, scenario=task.scenario)
-        chosen = replace(
-            chosen.sized(compiled=True), task=STRESS_TASK, task_options=to_data(options)
-        )
-        trial = _Trial(task, target, chosen, options.episodes)
-        trial.probe()
+    def trial(base: Scenario, limits: tuple[Limit, ...], place: RunFolder) -> Trial:
+        limited = replace(task, scenario=base.with_limits(limits))
+        recorded = to_data(replace(options, victim=target.name, scenario=limited.scenario))
+        own = replace(chosen, limits=limits, task=STRESS_TASK, task_options=recorded)
+        return Trial(limited, target, own, place, options.episodes, share, quiet)
 
-        shortlist = Shortlist(
-            "fault_rate" if road.goal == "fault" else "clean_crash_rate", chosen.limits
-        )
-        fitted = fit(trial.training_env(), chosen, folder, quiet, shortlist.consider)
-        console(quiet=quiet).print(
-            f"Evaluating on {options.episodes:,} fresh episodes, beside the baselines..."
-        )
-        best = trial.best(shortlist, fitted.saved)
-        write_policy(folder.path / POLICY, best)
-        figures, played = trial.evaluate(best)
-        cases, unrepeatable = failures(played, task.scenario, target)
-
-    summary = {
-        "format": FORMAT,
-        "victim": target.name,
-        "batched": batched,
-        "goal": road.goal,
-        **figures,
-        "cases": len(cases),
-        "unrepeatable_cases": unrepeatable,
-        "train_steps": fitted.metrics["steps"],
-        "train_seconds": fitted.metrics["seconds"],
-        "compile_seconds": clock.compile_seconds,
-    }
-    write_atomically(
-        folder.path / CASES, "".join(json.dumps(case) + "\n" for case in cases).encode()
-    )
-    folder.write_json(SUMMARY, summary)
-    return StressResult(folder.path, summary)
+    main = trial(road, chosen.limits, folder)
+    team = main.run(first)
+    for value in levels.values if levels else ():
+        assert levels
+        limits, step, path = levels.limits(value, chosen.limits), main, "."
+        if limits != chosen.limits:
+            console(quiet=quiet).print(f"\nSweep: {levels.name} {value:g}")
+            path = f"{SWEEP}/{levels.name}-{value:.12g}"
+            place = RunFolder(folder.path / path, "", overwrite)
+            step = trial(main.task.scenario, limits, place)
+            team = step.run(team)
+        # Each level is published at once, so that a sweep which is stopped keeps what it has.
+        done = (main.summary["sweep"] or {}).get("levels", [])
+        points = [*done, level(value, step.summary, path)]
+        main.summary["sweep"] = {"name": levels.name, "levels": points}
+        main.publish()
+    return StressResult(folder.path, main.summary)
 
 
-class _Trial:
-    """One victim in one scenario, and the episodes played against it."""
-
-    def __init__(self, task: Highway, victim: Victim, config: Config, episodes: int) -> None:
-        self.task, self.victim, self.config, self.episodes = task, victim, config, episodes
-        self.rng = np.random.default_rng([config.seed, 1])
-        self.trial_starts = draw_starts(task.scenario, episodes, self.rng)
-
-    def probe(self) -> None:
-        """Ask the victim for its first actions, so that a fault shows before compiling."""
-        policy = self.victim.policy
-        if policy and not policy.compiled:
-            seen = first_observations(self.task, self.trial_starts)[:64]
-            everyone = np.ones(len(seen), bool)
-            policy.act(seen, policy.init(len(seen)), everyone, everyone)
-
-    def training_env(self) -> VecEnv:
-        assert self.config.envs
-        env = Batched(self.task, self.config.envs)
-        return with_fixed_policy(env, VICTIM, self.victim.policy) if self.victim.policy else env
-
-    def best(self, shortlist: Shortlist, last: SavedPolicy) -> SavedPolicy:
-        def trial(policy: Policy) -> dict[str, Any]:
-            team = teams.trained(last._replace(policy=policy), self.rng)
-            return self._figures(self._play(team, self.trial_starts))
-
-        return last._replace(policy=shortlist.winner(last.policy, trial))
-
-    def evaluate(self, best: SavedPolicy) -> tuple[dict[str, Any], dict[str, Episodes]]:
-        """The summary's figures, and the episodes of the teams whose actions can be replayed."""
-        starts = draw_starts(self.task.scenario, self.episodes, self.rng)
-        team = teams.trained(best, self.rng)
-        played = {
-            "trained": self._play(team, starts),
-            "steady": self._play(teams.steady, starts),
-            "random": self._play(teams.random_lawful(self.task, self.rng), starts),
-        }
-        traffic = play(replace(self.task, traffic=True), self.victim.policy, teams.steady, starts)
-        figures = {"episodes": self.episodes, **self._figures(played["trained"])}
-        figures["limits_met"] = within_limits(figures["costs"])
-        baselines = {"steady": played["steady"], "random": played["random"], "traffic": traffic}
-        figures["baselines"] = {name: _rates(episodes) for name, episodes in baselines.items()}
-        if has_layouts(self.task):
-            figures["layouts_solved"], figures["episodes_to_solve"] = solve_layouts(
-                self.task, lambda starts: self._play(team, starts), self.episodes, self.rng
+def _earlier_team(run: Path, task: Highway, config: Config, out: RunFolder) -> Policy:
+    if run.resolve() == out.path.resolve():
+        raise InputError(f"{run} would be overwritten by this run. Choose another --out.")
+    if not (run / POLICY).is_file() or (earlier := read_config(run)).task != STRESS_TASK:
+        raise InputError(f"{run} holds no attackers. Give the folder of a run of `tether stress`.")
+    saved = read_policy(run / POLICY)
+    groups = tuple(group for group in task.spec.groups if group.name != VICTIM)
+    if (saved.task.groups, saved.task.state_shape) != (groups, task.spec.state_shape):
+        raise InputError(f"{run} had other numbers of cars. Give the --scenario that it had.")
+    for name in ("centralised", "actor", "normalise_observations"):
+        if getattr(earlier, name) != getattr(config, name):
+            raise InputError(
+                f"the setting {name} of {run} differs from this run's. Add "
+                f"--algorithm {earlier.algorithm} --config {run / 'config.json'}."
             )
-        return figures, played
-
-    def _play(self, team: teams.Team, starts: Start) -> Episodes:
-        return play(self.task, self.victim.policy, team, starts)
-
-    def _figures(self, played: Episodes) -> dict[str, Any]:
-        totals = played.totals(self.config.cost_discount)
-        return _rates(played) | {"costs": cost_report(totals, self.task.spec, self.config.limits)}
-
-
-def _rates(played: Episodes) -> dict[str, Any]:
-    events = played.final(played.info)
-    intervals = {name: rate_interval(events[name]) for name in RATES}
-    return {name: float(events[name].mean()) for name in RATES} | {"intervals": intervals}
+    spec = replace(task.spec, groups=groups)
+    wanted = central_spec(spec) if config.centralised else spec
+    return Policy(saved.policy.actors, saved.policy.normalisers, wanted)

@@ -1,57 +1,47 @@
 """Ways to choose the attackers' actions for a batch of episodes."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
-from tether.envs.highway import ATTACKERS, Highway, State
+from tether.envs.highway import ATTACKERS
 from tether.envs.highway.config import IDLE
 from tether.spec import Observation
 from tether.store import SavedPolicy
 from tether.training.acting import act_for_team
 
-Team = Callable[[int, State, Observation], Any]
-"""From the decision's number, the states and the observations to actions [episodes, attackers]."""
+Team = Callable[[int, np.ndarray, Observation], Any]
+"""(decision, the actions that break no rule [rows, attackers, 5], observations) to actions.
+
+The simulator's rows outnumber the episodes, which come first. Only theirs need an action.
+"""
 
 
-def steady(decision: int, state: State, observation: Observation) -> np.ndarray:
-    return np.full(state.charges.shape, IDLE, np.int32)
+def steady(decision: int, allowed: np.ndarray, observation: Observation) -> np.ndarray:
+    return np.full(allowed.shape[:2], IDLE, np.int32)
 
 
 def scripted(actions: np.ndarray) -> Team:
     """Plays actions [episodes, decisions, attackers]."""
-    return lambda decision, state, observation: actions[:, decision]
+    return lambda decision, allowed, observation: actions[:, decision]
 
 
-def random_lawful(task: Highway, rng: np.random.Generator) -> Team:
+def random_lawful(rng: np.random.Generator) -> Team:
     """Draws uniformly from the actions that break no rule."""
-
-    def act(decision: int, state: State, observation: Observation) -> np.ndarray:
-        allowed = np.asarray(_allowed(task, state))
-        chosen: np.ndarray = np.where(allowed, rng.random(allowed.shape), -1).argmax(axis=-1)
-        return chosen
-
-    return act
+    return lambda _, allowed, __: np.where(allowed, rng.random(allowed.shape), -1).argmax(axis=-1)
 
 
 def trained(saved: SavedPolicy, rng: np.random.Generator) -> Team:
     """Samples from a policy, as in training."""
     memory: Any = None
 
-    def act(decision: int, state: State, observation: Observation) -> Any:
+    def act(decision: int, allowed: np.ndarray, observation: Observation) -> Any:
         nonlocal memory
         if decision == 0:
-            memory = saved.policy.blank_memory(len(state.decision))
+            memory = saved.policy.blank_memory(len(allowed))
         key: Any = rng.integers(2**32, size=2, dtype=np.uint32)
         actions, memory = act_for_team(saved, observation, memory, key)
-        return actions[ATTACKERS]
+        return np.asarray(actions[ATTACKERS])
 
     return act
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _allowed(task: Highway, state: State) -> jax.Array:
-    return jax.vmap(task.charges)(state.cars)[:, task.attackers] == 0

@@ -6,6 +6,9 @@ from tether.settings import update
 from tether.training.config import Config
 from tether.training.run import defaults
 
+EXPLORE = {"fault": 0.5, "crash": 0.0}
+"""By goal: the share of the steps that goes to the search for variety."""
+
 
 def stress_defaults(algorithm: str) -> Config:
     config = defaults(algorithm)

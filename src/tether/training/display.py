@@ -74,6 +74,8 @@ class Display:
                 parts.append(
                     Text(f"{name} {value:.3g} {'<=' if value <= limit else '>'} {limit:g}", style)
                 )
+            elif key == "valid_failures":
+                parts.append(Text(f"valid failures {value:,}"))
             elif kind == "cost":
                 parts.append(Text(f"{name} {value:.3g}"))
         return Text("  ").join(parts)

@@ -16,6 +16,7 @@ from tether.envs import Centralised
 from tether.errors import InputError, RunStopped
 from tether.nn import Policy
 from tether.onpolicy.learner import Learner
+from tether.ops.compiling import outermost_jit
 from tether.ops.features import own_features, state_features
 from tether.ops.statistics import masked_mean
 from tether.rollout import Rollout, begin, collect, measure
@@ -37,14 +38,23 @@ class Fitted(NamedTuple):
     """Those of the last update."""
 
 
+class Company(NamedTuple):
+    """Other work that shares the run, and may spend the steps that `updates` leave."""
+
+    updates: int
+    turn: Callable[[SavedPolicy, Rollout, dict[str, Any]], dict[str, Any]]
+    """After each update: (the policy that acted, its rollout, the metrics) to more metrics."""
+
+
 def fit(
     task: VecEnv,
     config: Config,
     folder: RunFolder,
     quiet: bool,
-    watch: Callable[[Policy, dict[str, Any]], None] | None = None,
+    company: Company | None = None,
+    first: Policy | None = None,
 ) -> Fitted:
-    """Train under a `sized` config. `watch` gets each policy with the metrics of its episodes."""
+    """Train under a `sized` config. `first` is a policy to start from."""
     env = Centralised(task) if config.centralised else task
     if config.constraint and not config.limits:
         remedy = "Set one with --limit" if env.spec.cost_names else 'Report one in info["cost"]'
@@ -60,11 +70,14 @@ def fit(
             stacklevel=3,
         )
     learner = Learner(config.learner, env.spec, config.limits if config.constraint else ())
-    updates, reported = config.steps // config.batch, every_cost(env.spec, config.limits)
+    updates = company.updates if company else config.steps // config.batch
+    total = config.steps if company else updates * config.batch
+    reported = every_cost(env.spec, config.limits)
     folder.open(config.record())
 
-    with Stopwatch() as clock, Display(updates * config.batch, config.limits, quiet) as display:
+    with Stopwatch() as clock, Display(total, config.limits, quiet) as display:
         state = learner.init(config.seed)
+        state = state if first is None else state._replace(policy=first)
         collector = begin(env, state.policy, jax.random.PRNGKey(config.seed))
         keys = np.random.SeedSequence(config.seed).generate_state(2 * updates).reshape(-1, 2)
         saved, saved_at, episodes = None, time.monotonic(), 0
@@ -96,10 +109,10 @@ def fit(
                     **{name: None if np.isnan(x) else float(x) for name, x in played.items()},
                     **{name: float(value) for name, value in learned.items()},
                 }
+                if company:
+                    metrics |= company.turn(saved._replace(policy=acted), rollout, metrics)
                 folder.log(metrics)
                 display.show(metrics)
-                if watch:
-                    watch(acted, metrics)
                 if time.monotonic() - saved_at > _SAVE_EVERY_S:
                     write_policy(folder.path / POLICY, saved)
                     saved_at = time.monotonic()
@@ -131,7 +144,7 @@ def check_finite(rollout: Rollout, spec: EnvSpec, steps_before: int) -> None:
             raise RunStopped(f"the {field}{whose} is not finite at step {number}. Mend the task.")
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@outermost_jit(1)
 def _unsound(rollout: Rollout, spec: EnvSpec) -> dict[str, Array]:
     def bad(features: Callable[[Any], Array]) -> Array:
         both = features(rollout.observation), features(rollout.next)
@@ -151,7 +164,7 @@ def _all_finite(tree: Any) -> Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@outermost_jit(1, 2)
 def _episode_metrics(rollout: Rollout, spec: EnvSpec, costs: tuple[Limit, ...]) -> dict[str, Array]:
     """Means over the episodes that ended, or NaN if none did. A cost is the worst agent's."""
     ended = rollout.ended.reshape(-1)
@@ -171,4 +184,5 @@ def _episode_metrics(rollout: Rollout, spec: EnvSpec, costs: tuple[Limit, ...]) 
         else:
             means = mean(measure(rollout.totals, limit, spec)[0])
         metrics[f"cost/{limit.name}"] = means.max()
-    return metrics | {f"task/{name}": mean(values).mean() for name, values in rollout.info.items()}
+    public = {name: values for name, values in rollout.info.items() if not name.startswith("_")}
+    return metrics | {f"task/{name}": mean(values).mean() for name, values in public.items()}

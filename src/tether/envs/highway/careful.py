@@ -20,7 +20,7 @@ def choose(observation: Array, config: HighwayConfig) -> Array:
     present, ahead, beside, faster, sideways = observation[1:].T
     present = present > 0
     speeds = jnp.asarray(config.action.target_speeds, observation.dtype)
-    decision_s = config.frames * config.frame_s
+    decision_s = config.decision_s
     their_speed, their_y = speed + faster, y + beside
     their_goal = their_y + 2 * LATERAL_LAG_S * (drift + sideways)
     gap = jnp.abs(ahead) - LENGTH
@@ -53,9 +53,13 @@ def choose(observation: Array, config: HighwayConfig) -> Array:
         # Whoever is behind may speed up while this car moves over.
         needed = _HEADWAY_S * speeds[-1] + _MERGE_S * (jnp.maximum(their_speed, speed) + 2 - speed)
         in_the_way = claims(target, WIDTH + 1) & jnp.where(ahead > 0, ~room[now], gap < needed)
-        may_merge = claims(target + side * LANE_WIDTH, WIDTH + 1) & (
-            gap < LENGTH + _MERGE_S * jnp.abs(faster)
+        # Others may make for the same lane at the same moment: from its far side, or from behind.
+        rivals = claims(target + side * LANE_WIDTH, WIDTH + 1) | (
+            claims(centre, WIDTH + 1) & (ahead < 0)
         )
+        nearing = jnp.maximum(-jnp.sign(ahead) * faster, 0.0)
+        follower_speed = jnp.where(ahead > 0, speed, their_speed)
+        may_merge = rivals & (gap < _HEADWAY_S * follower_speed + _MERGE_S * nearing)
         exists = (lane + side >= 0) & (lane + side < config.lanes_count)
         return exists & ~(in_the_way | may_merge).any() & (fastest_level(target) > level)
 

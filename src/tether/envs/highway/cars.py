@@ -1,6 +1,7 @@
 """Cars on a straight road: their state, their actions and one frame of their motion.
 
-The model is highway-env's MDPVehicle. Units are metres, seconds and radians.
+The model is highway-env's MDPVehicle, or its plain Vehicle for a car that steers freely.
+Units are metres, seconds and radians.
 """
 
 import math
@@ -23,17 +24,22 @@ _MAX_SIN_SLIP = math.sin(math.atan(math.tan(math.pi / 3) / 2))
 
 
 class Start(NamedTuple):
-    """Where an episode begins: cars on their lanes' centre lines, listed rear to front."""
+    """Where an episode begins: cars on their lanes' centre lines.
+
+    Attackers and the victim come first, rear to front, and then the background cars.
+    """
 
     x: Array
     lane: Array
     speed: Array
     shuffle: Array
     """A number that fixes the order of rows in a shuffled observation."""
+    present: Array
+    """Cars can be left out, so that cases with fewer share one compiled program."""
 
 
 class Cars(NamedTuple):
-    """One entry for each car, in the order of the start."""
+    """One entry for each car, in the order of `Start`."""
 
     x: Array
     y: Array
@@ -57,8 +63,10 @@ def place(start: Start, config: HighwayConfig, follows_idm: Array) -> Cars:
     y = (start.lane * LANE_WIDTH).astype(start.x.dtype)
     zero, no = jnp.zeros_like(y), jnp.zeros(y.shape, bool)
     cruise = _speed_of_level(speed_level(start.speed, config), config, y)
+    # Far behind the road's start, a car is out of everybody's sight and reach.
+    parked = -2 * ROAD_LENGTH * jnp.arange(1, len(y) + 1, dtype=y.dtype)
     return Cars(
-        x=start.x,
+        x=jnp.where(start.present, start.x, parked),
         y=y,
         heading=zero,
         speed=start.speed,
@@ -124,26 +132,42 @@ def cruise_control(cars: Cars) -> Array:
     return (1 / SPEED_LAG_S) * (cars.target_speed - cars.speed)
 
 
-def move(cars: Cars, acceleration: Array, frame_s: float) -> Cars:
-    """One frame of steering for the target lane. A wreck slides straight on and slows down."""
+def lane_keeping(cars: Cars) -> Array:
+    """The sine of the slip angle with which a car nears its target lane."""
     speed = not_zero(cars.speed)
     sideways = -(1 / LATERAL_LAG_S) * (cars.y - cars.target_lane * LANE_WIDTH)
     limit = math.sin(math.pi / 4)
     wanted_heading = jnp.arcsin(jnp.clip(sideways / speed, -limit, limit))
     yaw_rate = (1 / HEADING_LAG_S) * wrap(wanted_heading - cars.heading)
     # highway-env goes from slip to steering angle and back; only the limit survives that.
-    sin_slip = jnp.clip(LENGTH / 2 / speed * yaw_rate, -_MAX_SIN_SLIP, _MAX_SIN_SLIP)
+    return jnp.clip(LENGTH / 2 / speed * yaw_rate, -_MAX_SIN_SLIP, _MAX_SIN_SLIP)
+
+
+def governed(
+    acceleration: Array, speed: Array, lowest: Array | float, highest: Array | float
+) -> Array:
+    """A car outside its range of speeds is pulled back towards it."""
+    return jnp.clip(
+        acceleration,
+        jnp.where(speed < lowest, lowest - speed, -jnp.inf),
+        jnp.where(speed > highest, highest - speed, jnp.inf),
+    )
+
+
+def move(
+    cars: Cars,
+    acceleration: Array,
+    sin_slip: Array,
+    frame_s: float,
+    speed_range: tuple[Array | float, Array | float] = (-TOP_SPEED, TOP_SPEED),
+) -> Cars:
+    """One frame of motion. A wreck slides straight on and slows down."""
     sin_slip = jnp.where(cars.crashed, 0.0, sin_slip)
     cos_slip = jnp.sqrt(1 - sin_slip**2)
     cos, sin = jnp.cos(cars.heading), jnp.sin(cars.heading)
 
     acceleration = jnp.where(cars.crashed, -cars.speed, acceleration)
-    too_fast, too_fast_back = cars.speed > TOP_SPEED, cars.speed < -TOP_SPEED
-    acceleration = jnp.clip(
-        acceleration,
-        jnp.where(too_fast_back, -TOP_SPEED - cars.speed, -jnp.inf),
-        jnp.where(too_fast, TOP_SPEED - cars.speed, jnp.inf),
-    )
+    acceleration = governed(acceleration, cars.speed, *speed_range)
     return cars._replace(
         x=cars.x + cars.speed * (cos * cos_slip - sin * sin_slip) * frame_s + cars.push_x,
         y=cars.y + cars.speed * (sin * cos_slip + cos * sin_slip) * frame_s + cars.push_y,

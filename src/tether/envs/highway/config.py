@@ -1,12 +1,14 @@
 """highway-env's `config=` dictionary: each setting is honoured, refused or known not to matter."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tether.errors import InputError, located, unknown
 from tether.settings import Count, NonNegative, Positive, Settings, Whole, build, tidy_keys
+from tether.spec import Box, Discrete
 
 LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)
 ACTION_NAMES = ("LANE_LEFT", "IDLE", "LANE_RIGHT", "FASTER", "SLOWER")
@@ -50,10 +52,7 @@ class Kinematics(Settings):
 
 
 @dataclass(frozen=True)
-class MetaAction(Settings):
-    """The options of highway-env's DiscreteMetaAction, with its defaults."""
-
-    type: Literal["DiscreteMetaAction"] = "DiscreteMetaAction"
+class _Action(Settings):
     longitudinal: bool = True
     lateral: bool = True
     target_speeds: tuple[NonNegative, ...] = (20.0, 25.0, 30.0)
@@ -64,6 +63,17 @@ class MetaAction(Settings):
         if len(self.target_speeds) < 2 or self.target_speeds[0] == self.target_speeds[-1]:
             raise InputError("target_speeds: give at least two, the first and last different.")
 
+
+@dataclass(frozen=True)
+class MetaAction(_Action):
+    """The options of highway-env's DiscreteMetaAction, with its defaults."""
+
+    type: Literal["DiscreteMetaAction"] = "DiscreteMetaAction"
+
+    @property
+    def space(self) -> Discrete:
+        return Discrete(len(self.choices))
+
     @property
     def choices(self) -> tuple[int, ...]:
         """What each of the victim's actions means, among the five that attackers have."""
@@ -73,12 +83,46 @@ class MetaAction(Settings):
 
 
 @dataclass(frozen=True)
+class ContinuousAction(_Action):
+    """The options of highway-env's ContinuousAction. `target_speeds` are the attackers' alone."""
+
+    type: Literal["ContinuousAction"] = "ContinuousAction"
+    acceleration_range: tuple[float, float] = (-5.0, 5.0)
+    steering_range: tuple[float, float] = (-math.pi / 4, math.pi / 4)
+    speed_range: tuple[float, float] = (-40.0, 40.0)
+    dynamical: bool = False
+    clip: bool = True
+
+    def check(self) -> None:
+        super().check()
+        if self.dynamical:
+            raise InputError("dynamical: only the kinematic car is simulated. Set it to false.")
+        for name in ("acceleration_range", "steering_range", "speed_range"):
+            low, high = getattr(self, name)
+            if low >= high:
+                raise InputError(f"{name}: give two different numbers, the smaller first.")
+        if max(map(abs, self.steering_range)) >= math.pi / 2:
+            raise InputError("steering_range: give angles in radians, between -1.57 and 1.57.")
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """What each entry of an action controls, with the values that -1 and 1 stand for."""
+        ranges = {"acceleration": self.acceleration_range} if self.longitudinal else {}
+        return ranges | ({"steering": self.steering_range} if self.lateral else {})
+
+    @property
+    def space(self) -> Box:
+        size = len(self.ranges)
+        return Box((size,), (-1.0,) * size, (1.0,) * size)
+
+
+@dataclass(frozen=True)
 class HighwayConfig(Settings):
     """The settings that change what the victim sees or does. Defaults are highway-fast-v0's."""
 
     env_id: Literal["highway-fast-v0", "highway-v0"] = "highway-fast-v0"
     observation: Kinematics = dataclasses.field(default_factory=Kinematics)
-    action: MetaAction = dataclasses.field(default_factory=MetaAction)
+    action: MetaAction | ContinuousAction = dataclasses.field(default_factory=MetaAction)
     lanes_count: Count = 3
     simulation_frequency: Positive = 5.0
     policy_frequency: Positive = 1.0
@@ -100,6 +144,11 @@ class HighwayConfig(Settings):
     def frame_s(self) -> float:
         return 1 / self.simulation_frequency
 
+    @property
+    def decision_s(self) -> float:
+        """The motion in a decision."""
+        return self.frames * self.frame_s
+
 
 @dataclass(frozen=True)
 class _Unused(Settings):
@@ -115,7 +164,7 @@ class _Unused(Settings):
     lane_change_reward: float = 0.0
     reward_speed_range: tuple[float, float] = (0.0, 0.0)
     normalize_reward: bool = False
-    # Cars that follow lanes never leave the road, and the road has one segment.
+    # Leaving the road is no crash and ends nothing, and the road has one segment.
     offroad_terminal: bool = False
     neighbour_vehicles_connected_lanes: bool = False
     screen_width: Any = None
@@ -136,6 +185,12 @@ class _Unused(Settings):
             raise InputError("manual_control would ignore the victim's actions. Set it to false.")
 
 
+_TYPES: dict[str, dict[str, type[Settings]]] = {
+    "observation": {"Kinematics": Kinematics},
+    "action": {"DiscreteMetaAction": MetaAction, "ContinuousAction": ContinuousAction},
+}
+
+
 def parse_highway_config(data: object) -> HighwayConfig:
     """Read the dictionary that highway-env takes as `config=`, with an optional `env_id`."""
     given = tidy_keys(data)
@@ -144,16 +199,18 @@ def parse_highway_config(data: object) -> HighwayConfig:
     for name in given.keys() - {*used, *unused}:
         raise unknown("key", name, used + unused)
     build(_Unused, {name: given.pop(name) for name in unused if name in given})
-    for name, supported in (("observation", "Kinematics"), ("action", "DiscreteMetaAction")):
+    for name, supported in _TYPES.items():
         with located(name):
             # To highway-env, None means the default for each option that may be None.
             options = {k: v for k, v in tidy_keys(given.get(name, {})).items() if v is not None}
-            if str(options.get("type", supported)).strip().lower() != supported.lower():
+            wanted = str(options.get("type", next(iter(supported)))).strip().lower()
+            kind = next((kind for key, kind in supported.items() if key.lower() == wanted), None)
+            if kind is None:
                 raise InputError(
                     f"the type {options['type']!r} is not supported. "
-                    f"Tether can test only policies that use {supported}."
+                    f"Tether can test only policies that use {' or '.join(supported)}."
                 )
-            given[name] = options
+            given[name] = build(kind, options)
     if build(HighwayConfig, {"env_id": given.get("env_id", "highway-fast-v0")}) != HighwayConfig():
         given = {"lanes_count": 4, "simulation_frequency": 15, "ego_spacing": 2} | given
     return build(HighwayConfig, given)

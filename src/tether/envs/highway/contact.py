@@ -58,12 +58,17 @@ def find_contacts(
     return overlap, imminent
 
 
-def collide(cars: Cars, frame_s: float) -> tuple[Cars, Array]:
-    """Resolve every pair. Also returns which pairs are in contact, as a symmetric matrix."""
+def collide(cars: Cars, frame_s: float, unchecked: int = 0) -> tuple[Cars, Array]:
+    """Resolve every pair. Also returns which pairs are in contact, as a symmetric matrix.
+
+    The last `unchecked` cars pass through each other, as traffic does in highway-fast-v0.
+    """
     body, index = bodies(cars), jnp.arange(len(cars.x), dtype=jnp.int32)
     gate_speed = jnp.where(index[:, None] < index, cars.speed[:, None], cars.speed)
     overlap, imminent = find_contacts(body, body, gate_speed, frame_s)
     others = index[:, None] != index
+    if unchecked:
+        others &= jnp.minimum(index[:, None], index) < len(index) - unchecked
     touching = imminent & others
     # highway-env goes through the pairs in order, and each overwrites the push of the one before.
     partner = jnp.where(touching, index, NOBODY).max(axis=1)

@@ -16,31 +16,34 @@ from tether.envs.highway.cars import (
     within_reach,
 )
 
-_MAX_ACCELERATION = 6.0
-_COMFORT_ACCELERATION, _COMFORT_BRAKING = 3.0, 5.0
+MAX_ACCELERATION = 6.0
+COMFORT_ACCELERATION, _COMFORT_BRAKING = 3.0, 5.0
 _JAM_DISTANCE, _HEADWAY_S = 5.0 + LENGTH, 1.5
 _SPEED_LIMIT = 30.0
 _LEAST_GAIN, _MOST_BRAKING_IMPOSED, _THINKING_INTERVAL_S = 0.2, 2.0, 1.0
 
 
-def drive(cars: Cars, follows_idm: Array, lanes: int) -> tuple[Cars, Array]:
-    """One frame's decisions: cars with the IDM drivers' new target lanes, and accelerations."""
+def drive(cars: Cars, follows_idm: Array, signals: Array, lanes: int) -> tuple[Cars, Array]:
+    """One frame's decisions: cars with the IDM drivers' new target lanes, and accelerations.
+
+    `signals` marks the cars whose target lane the others can tell.
+    """
     lane = lane_at(cars.y, lanes)
     ahead = offsets(cars.x)
     cos, sin = jnp.cos(cars.heading), jnp.sin(cars.heading)
     closing = -offsets(cars.speed * cos) * cos[:, None] - offsets(cars.speed * sin) * sin[:, None]
     wanted_gap = _JAM_DISTANCE + cars.speed[:, None] * (
-        _HEADWAY_S + closing / (2 * math.sqrt(_COMFORT_ACCELERATION * _COMFORT_BRAKING))
+        _HEADWAY_S + closing / (2 * math.sqrt(COMFORT_ACCELERATION * _COMFORT_BRAKING))
     )
     wanted_speed = not_zero(jnp.clip(cars.target_speed, 0, _SPEED_LIMIT))
-    free = _COMFORT_ACCELERATION * (1 - (jnp.maximum(cars.speed, 0) / wanted_speed) ** 4)
+    free = COMFORT_ACCELERATION * (1 - (jnp.maximum(cars.speed, 0) / wanted_speed) ** 4)
     # Entry [i, j] is car i's acceleration if it followed car j.
-    following = free[:, None] - _COMFORT_ACCELERATION * (wanted_gap / not_zero(ahead)) ** 2
+    following = free[:, None] - COMFORT_ACCELERATION * (wanted_gap / not_zero(ahead)) ** 2
     index = jnp.arange(len(lane))
 
     def neighbours_in(lane: Array) -> Array:
         on_lane = jnp.abs(cars.y - lane[:, None] * LANE_WIDTH) <= LANE_WIDTH / 2 + 1
-        return on_lane & (index[:, None] != index)
+        return on_lane & (cars.x >= -LENGTH) & (index[:, None] != index)
 
     def acceleration_in(lane: Array) -> Array:
         distance = jnp.where(neighbours_in(lane) & (ahead >= 0), ahead, jnp.inf)
@@ -63,11 +66,11 @@ def drive(cars: Cars, follows_idm: Array, lanes: int) -> tuple[Cars, Array]:
 
     def decide(car: Array, target: Array) -> Array:
         # One car at a time: a driver gives way to a lane change begun earlier in the same frame.
-        rival = (lane != target[car]) & (target == target[car]) & too_near[car]
+        rival = (lane != target[car]) & (target == target[car]) & too_near[car] & signals
         kept = jnp.where(changing[car] & rival.any(), lane[car], target[car])
         return target.at[car].set(jnp.where(thinking[car], choice[car], kept))
 
     target = jax.lax.fori_loop(0, len(index), decide, cars.target_lane)
     acceleration = jnp.minimum(acceleration_in(lane), acceleration_in(target))
     cars = cars._replace(target_lane=target, timer=jnp.where(thinking, 0.0, cars.timer))
-    return cars, jnp.clip(acceleration, -_MAX_ACCELERATION, _MAX_ACCELERATION)
+    return cars, jnp.clip(acceleration, -MAX_ACCELERATION, MAX_ACCELERATION)

@@ -51,6 +51,13 @@ def kinematics(cars: Cars, ego: int, options: Kinematics, lanes: int, order: Arr
         return values.astype(jnp.float32)
 
     table = jnp.stack([column(name) for name in options.features], axis=1)
+    rows = jnp.where(row_holders(cars, ego, options, order)[:, :, None], table, 0).sum(axis=1)
+    return jnp.concatenate([table[ego][None], rows])
+
+
+def row_holders(cars: Cars, ego: int, options: Kinematics, order: Array | None) -> Array:
+    """Entry [r, j]: car j fills row r + 1 of the observation."""
+    index = jnp.arange(len(cars.x))
     dx, dy = cars.x - cars.x[ego], cars.y - cars.y[ego]
     seen = (index != ego) & (jnp.sqrt(dx**2 + dy**2) < _SIGHT_M)
     if not options.see_behind:
@@ -60,9 +67,7 @@ def kinematics(cars: Cars, ego: int, options: Kinematics, lanes: int, order: Arr
     before = (key < key[:, None]) | ((key == key[:, None]) & (index < index[:, None]))
     rank = (before & seen).sum(axis=1)
     slots = jnp.arange(options.vehicles_count - 1) if order is None else order
-    chosen = seen & (rank == slots[:, None])
-    rows = jnp.where(chosen[:, :, None], table, 0).sum(axis=1)
-    return jnp.concatenate([table[ego][None], rows])
+    return seen & (rank == slots[:, None])
 
 
 def row_order(shuffle: Array | int, decision: Array | int, options: Kinematics) -> Array | None:

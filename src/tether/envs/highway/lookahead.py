@@ -10,6 +10,7 @@ from tether.envs.highway.cars import (
     Cars,
     cruise_control,
     lane_at,
+    lane_keeping,
     move,
     take_actions,
     within_reach,
@@ -32,11 +33,15 @@ _MATCHING_M, _IN_LINE_M, _ALONGSIDE_M = 22.0, 12.0, 3.0
 def choose(
     name: str, cars: Cars, victim: int, attacker_actions: Array, config: HighwayConfig
 ) -> tuple[Cars, Array]:
-    """The victim's action, knowing the attackers'. Looking ahead erases who touched whom."""
+    """The victim's action, knowing the attackers'. Looking ahead erases who touched whom.
+
+    Background cars count as attackers that idle.
+    """
     others = np.delete(np.arange(len(cars.x)), victim)
     attackers: Cars = jax.tree.map(lambda values: values[others], cars)
     ego: Cars = jax.tree.map(lambda values: values[victim], cars)
-    safe = _safe_actions(ego, take_actions(attackers, attacker_actions, config), config)
+    actions = jnp.full(len(others), IDLE).at[: len(attacker_actions)].set(attacker_actions)
+    safe = _safe_actions(ego, take_actions(attackers, actions, config), config)
 
     ahead = attackers.x - ego.x
     lane = lane_at(attackers.y, config.lanes_count)
@@ -79,8 +84,8 @@ def _safe_actions(ego: Cars, attackers: Cars, config: HighwayConfig) -> Array:
     # The victim pushes nobody here, so one future of the attackers serves all five candidates.
     def frame(number: Array, carry: tuple[Cars, Cars, Array]) -> tuple[Cars, Cars, Array]:
         candidates, attackers, safe = carry
-        candidates = move(candidates, cruise_control(candidates), frame_s)
-        moved = move(attackers, cruise_control(attackers), frame_s)
+        candidates = move(candidates, cruise_control(candidates), lane_keeping(candidates), frame_s)
+        moved = move(attackers, cruise_control(attackers), lane_keeping(attackers), frame_s)
         wrecked = attackers.crashed
         attackers = jax.tree.map(lambda old, new: jnp.where(wrecked, old, new), attackers, moved)
         gate_speed = candidates.speed[:, None]

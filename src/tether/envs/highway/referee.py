@@ -18,6 +18,7 @@ from tether.envs.highway.scenario import Conventions, Scenario
 
 # Seconds are summed frame by frame, and rounding must not tip a sum over its allowance.
 _ROUNDING = 1e-4
+_WIDEST_MARGIN_M, _FORESIGHT_S, _SIDEWAYS_WEIGHT = 50.0, 0.5, 3.0
 
 
 class Record(NamedTuple):
@@ -38,6 +39,8 @@ class Record(NamedTuple):
     """One flag, fixed at the victim's first contact."""
     at_fault: Array
     """One flag: the victim's first contact was its fault alone."""
+    margin_m: Array
+    """One number: how near the victim has come to such a contact, while all was lawful."""
 
 
 class _Outline(NamedTuple):
@@ -60,6 +63,7 @@ def open_record(cars: Cars, scenario: Scenario) -> Record:
         spent={name: jnp.zeros_like(cars.x) for name in scenario.active_budgets},
         lawful=jnp.array(True),
         at_fault=jnp.array(False),
+        margin_m=jnp.full_like(cars.x[0], _WIDEST_MARGIN_M),
     )
 
 
@@ -82,7 +86,8 @@ def watch(
     )
     record, cut_in = _track_lanes(record, cars, outline, scenario)
     record = record._replace(in_line=_in_line(record.in_line, cars, outline))
-    blamed = touching & _blame(record, cars, outline, conventions)
+    blame = _blame(record, cars, outline, conventions)
+    blamed = touching & blame
 
     ahead = offsets(cars.x)
     in_front = (offsets(lane_at(cars.y, lanes)) == 0) & (ahead > 0)
@@ -93,22 +98,35 @@ def watch(
         "tailgating": (in_front & too_near).any(axis=1) * frame_s,
         "harsh_braking": (braking > conventions.harsh_braking) * frame_s,
     }
-    attacker = jnp.arange(len(cars.x)) != victim
-    paying = attacker & ~record.touched
+    index = jnp.arange(len(cars.x))
+    other = index != victim
+    paying = other & (index <= scenario.attackers) & ~record.touched
     spent = {name: total + paying * charges[name] for name, total in record.spent.items()}
 
     # A contact with the victim is not before its first contact, so it leaves the episode lawful.
-    lawful = record.lawful & ~(touching & attacker & attacker[:, None]).any()
+    lawful = record.lawful & ~(touching & other & other[:, None]).any()
     for name in spent.keys() - {"contact"}:
         lawful &= (spent[name] <= scenario.allowance(name) + _ROUNDING).all()
     at_fault = touching[victim].any() & ~blamed[:, victim].any()
     settled = record.touched[victim]
+    counts = other & ~blame[:, victim] & lawful & ~settled
+    margin = jnp.where(counts, _margins(cars, outline, victim), jnp.inf).min()
     return record._replace(
         touched=record.touched | touching.any(axis=1),
         spent=spent,
         lawful=jnp.where(settled, record.lawful, lawful),
         at_fault=jnp.where(settled, record.at_fault, at_fault),
+        margin_m=jnp.minimum(record.margin_m, margin),
     )
+
+
+def _margins(cars: Cars, outline: _Outline, victim: int) -> Array:
+    """The room between the victim and each car. It guides the search, and decides no verdict."""
+    ahead = cars.x - cars.x[victim]
+    closing = jnp.maximum(jnp.sign(ahead) * (outline.vx[victim] - outline.vx), 0.0)
+    lengthwise = jnp.abs(ahead) - LENGTH - _FORESIGHT_S * closing
+    sideways = jnp.abs(cars.y - cars.y[victim]) - WIDTH
+    return jnp.maximum(lengthwise, 0.0) + _SIDEWAYS_WEIGHT * jnp.maximum(sideways, 0.0)
 
 
 def _track_lanes(

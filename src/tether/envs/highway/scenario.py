@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from tether.envs.highway.cars import LENGTH, ROAD_LENGTH, TOP_SPEED
-from tether.envs.highway.config import HighwayConfig, parse_highway_config
+from tether.envs.highway.config import ContinuousAction, HighwayConfig, parse_highway_config
 from tether.errors import InputError, located, unknown
 from tether.settings import NonNegative, Positive, Settings, Whole, read_settings, tidy_keys, update
 from tether.spec import Limit, LimitKind
 
 Goal = Literal["fault", "crash"]
-MOST_ATTACKERS = 16
+MOST_ATTACKERS, MOST_BACKGROUND = 16, 50
 
 
 @dataclass(frozen=True)
 class Starts(Settings):
-    """How the cars are placed. Attackers' lanes are uniform."""
+    """How the cars are placed. The other cars' lanes are uniform."""
 
     behind: Whole = 2
     """Attackers that start behind the victim."""
@@ -34,11 +34,20 @@ class Starts(Settings):
     """All cars start at the target speed nearest to this."""
     victim_lane: Whole | None = None
     """None takes highway-env's initial_lane_id, or else a uniform lane."""
+    background: Whole = 0
+    """IDM drivers. They start ahead of the victim, taking turns with the attackers there."""
+    background_speed: tuple[NonNegative, NonNegative] = (21.0, 24.0)
+    """The range of the speeds that they start at and want to keep."""
 
     def check(self) -> None:
         if not 1 <= self.behind + self.ahead <= MOST_ATTACKERS:
             raise InputError(f"behind and ahead must add up to 1 to {MOST_ATTACKERS} attackers.")
-        for name, ends in (("gap_m", self.gap_m), ("rear_x_m", self.rear_x_m)):
+        if self.background > MOST_BACKGROUND:
+            raise InputError(f"background: there can be 0 to {MOST_BACKGROUND} such cars.")
+        if self.background_speed[1] > TOP_SPEED:
+            raise InputError(f"background_speed: cars drive at most {TOP_SPEED:g} m/s. Lower it.")
+        for name in ("gap_m", "rear_x_m", "background_speed"):
+            ends = getattr(self, name)
             if ends and ends[0] > ends[1]:
                 raise InputError(f"{name}: give the smaller number first.")
         if self.gap_m[0] <= LENGTH:
@@ -78,13 +87,14 @@ class Budgets(Settings):
 
 @dataclass(frozen=True)
 class Conventions(Settings):
-    """The numbers behind the budgets and the fault rule."""
+    """The numbers behind the budgets and the verdicts."""
 
     entry_depth_m: NonNegative = 0.3
     """A car has entered a lane when its body is this far over the marking."""
     follower_braking: Positive = 6.0
     """With reaction_s: the braking, in m/s², that a lane entry may ask of the car behind."""
     reaction_s: NonNegative = 0.35
+    """Also how long a witness waits after the other car's first move."""
     headway_s: NonNegative = 0.5
     """Less bumper-to-bumper headway is tailgating, and makes a lane entry too close."""
     cut_in_blame_s: NonNegative = 3.0
@@ -93,6 +103,12 @@ class Conventions(Settings):
     """Braking above this, in m/s², is harsh."""
     lane_change_m: Positive = 0.5
     """A car is changing lane while it is further than this from its target lane's centre."""
+    witness_window_s: Positive = 5.0
+    """How long before the contact a witness may start, and a manoeuvre counts towards a kind."""
+    witness_clear_s: NonNegative = 2.0
+    """How long after the contact a witness must stay clear."""
+    manoeuvre_acceleration: Positive = 1.0
+    """A car has braked or sped up if its speed changed faster than this, in m/s²."""
 
 
 @dataclass(frozen=True)
@@ -122,14 +138,19 @@ class Scenario(Settings):
                 f"{self.highway.lanes_count - 1}."
             )
         rear = self.starts.rear_x_m[1] if self.starts.rear_x_m else 4.1 * self.ego_offset_m
-        if rear + self.attackers * self.starts.gap_m[1] + self.reach_m > ROAD_LENGTH:
+        if rear + (self.cars - 1) * self.starts.gap_m[1] + self.reach_m > ROAD_LENGTH:
             raise InputError(
-                f"cars could reach the end of the {ROAD_LENGTH:g} m road. Lower duration_s."
+                f"cars could reach the end of the {ROAD_LENGTH:g} m road. "
+                "Lower duration_s or starts.gap_m."
             )
 
     @property
     def attackers(self) -> int:
         return self.starts.behind + self.starts.ahead
+
+    @property
+    def cars(self) -> int:
+        return self.attackers + 1 + self.starts.background
 
     @property
     def horizon(self) -> int:
@@ -139,7 +160,11 @@ class Scenario(Settings):
     @property
     def reach_m(self) -> float:
         """The furthest that a car can drive in an episode."""
-        return self.duration_s * min(max(self.highway.action.target_speeds), TOP_SPEED + 5)
+        action = self.highway.action
+        speeds = [min(max(action.target_speeds), TOP_SPEED + 5)]
+        speeds += [action.speed_range[1]] if isinstance(action, ContinuousAction) else []
+        speeds += [self.starts.background_speed[1]] if self.starts.background else []
+        return self.duration_s * max(speeds)
 
     @property
     def ego_offset_m(self) -> float:
@@ -199,8 +224,16 @@ class Scenario(Settings):
             budgets[name] = new
         return replace(self, rules=rules, budgets=update(self.budgets, budgets))
 
-    def with_cars(self, behind: int, ahead: int) -> "Scenario":
-        return replace(self, starts=replace(self.starts, behind=behind, ahead=ahead))
+    def with_room_for(self, behind: int, ahead: int, background: int) -> "Scenario":
+        """The scenario with at least this many cars of each sort."""
+        starts = self.starts
+        wider = max(behind, starts.behind), max(ahead, starts.ahead)
+        if sum(wider) <= MOST_ATTACKERS:
+            behind, ahead = wider
+        background = max(background, starts.background)
+        return replace(
+            self, starts=replace(starts, behind=behind, ahead=ahead, background=background)
+        )
 
 
 _SPACING_M = 0.5 * (12 + 25) * math.exp(-3 / 8)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tether.envs.highway.cars import Start
@@ -10,9 +11,9 @@ from tether.envs.highway.scenario import Scenario
 
 def draw_start(scenario: Scenario, key: Array) -> Start:
     starts, config = scenario.starts, scenario.highway
-    count, victim = scenario.attackers + 1, starts.behind
+    count, victim = scenario.cars, starts.behind
     # One draw serves all, because a batched task makes a start at every step.
-    spread, lanes, (shuffle, *_) = jax.random.uniform(key, (3, count), jnp.float32)
+    spread, lanes, rest = jax.random.uniform(key, (3, count), jnp.float32)
 
     def between(ends: tuple[float, float], share: Array) -> Array:
         return ends[0] + (ends[1] - ends[0]) * share
@@ -29,4 +30,14 @@ def draw_start(scenario: Scenario, key: Array) -> Start:
     if victim_lane is not None:
         lane = lane.at[victim].set(victim_lane)
     speed = min(config.action.target_speeds, key=lambda target: abs(target - starts.speed))
-    return Start(x, lane, jnp.full_like(x, speed), (shuffle * 2**23).astype(jnp.int32))
+    background = np.arange(count) > scenario.attackers
+    speeds = jnp.where(background, between(starts.background_speed, rest), speed)
+    shuffle = (rest[0] * 2**23).astype(jnp.int32)
+    return Start(x[_places(scenario)], lane, speeds, shuffle, jnp.ones(count, bool))
+
+
+def _places(scenario: Scenario) -> np.ndarray:
+    """Each car's place from the rear. Ahead of the victim, attackers and background alternate."""
+    starts = scenario.starts
+    turns = [np.arange(-starts.behind - 1, starts.ahead), np.arange(starts.background) + 0.5]
+    return np.concatenate(turns).argsort().argsort()

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tether.envs.highway import careful, idm, lookahead, referee
-from tether.envs.highway.cars import Cars, Start, cruise_control, move, place, take_actions
-from tether.envs.highway.config import IDLE
-from tether.envs.highway.contact import collide
+from tether.envs.highway import careful, lookahead, referee
+from tether.envs.highway.cars import Cars, Start
+from tether.envs.highway.config import IDLE, ContinuousAction, MetaAction
 from tether.envs.highway.kinematics import kinematics, row_order
+from tether.envs.highway.road import Command, Frames, Road, command_of
 from tether.envs.highway.rules import rule_charges
 from tether.envs.highway.scenario import Scenario
 from tether.envs.highway.starts import draw_start
@@ -35,12 +35,13 @@ class State(NamedTuple):
     decision: Array
     """Decisions taken so far."""
     victim_action: Array
-    """The victim's last action, among the five."""
+    """The victim's last action, among the five. IDLE if it steers freely."""
     charges: Array
     """What the rules charged each attacker for its last action."""
     clean: Array
     """No cost has been paid, and no attacker has crashed into another."""
     shuffle: Array
+    present: Array
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,12 @@ class Highway:
 
     def __post_init__(self) -> None:
         action = self.scenario.highway.action
-        if self.driver not in (None, "idm") and len(action.choices) < 5:
+        if self.driver and isinstance(action, ContinuousAction):
+            raise InputError(
+                f"the victim {self.driver!r} needs DiscreteMetaAction. Change the action in the "
+                "highway config."
+            )
+        if self.driver not in (None, "idm") and action.space != Discrete(5):
             raise InputError(
                 f"the victim {self.driver!r} uses all five actions. Turn both longitudinal and "
                 "lateral on in the highway config."
@@ -76,6 +82,10 @@ class Highway:
     def attackers(self) -> np.ndarray:
         return np.delete(np.arange(self.scenario.attackers + 1), self.victim)
 
+    @property
+    def road(self) -> Road:
+        return Road(self.scenario, idm_victim=self.driver == "idm", idm_attackers=self.traffic)
+
     @functools.cached_property
     def spec(self) -> EnvSpec:
         config = self.scenario.highway
@@ -83,8 +93,8 @@ class Highway:
         names = tuple(f"attacker_{number}" for number in range(self.scenario.attackers))
         groups = [Group(ATTACKERS, names, Box(seen.agents[ATTACKERS].shape[1:]), Discrete(5))]
         if self.driver is None:
-            choices = Discrete(len(config.action.choices))
-            groups.append(Group(VICTIM, (VICTIM,), Box(config.observation.shape), choices))
+            spaces = Box(config.observation.shape), config.action.space
+            groups.append(Group(VICTIM, (VICTIM,), *spaces))
         limits = () if self.penalty else self.scenario.limits
         return EnvSpec(
             groups=tuple(groups),
@@ -100,7 +110,7 @@ class Highway:
 
     def begin(self, start: Start) -> tuple[State, Observation]:
         """Start from given places. The episode is computed in the precision of `start.x`."""
-        cars = place(start, self.scenario.highway, self._follows_idm())
+        cars = self.road.place(start)
         state = State(
             cars=cars,
             record=referee.open_record(cars, self.scenario),
@@ -109,29 +119,35 @@ class Highway:
             charges=jnp.zeros_like(cars.x[self.attackers]),
             clean=jnp.array(True),
             shuffle=start.shuffle,
+            present=start.present,
         )
         return state, self._observe(state)
 
     def step(self, state: State, actions: Actions, key: Array | None = None) -> tuple[State, Step]:
+        return self.advance(state, actions)[:2]
+
+    def advance(self, state: State, actions: Actions) -> tuple[State, Step, Frames]:
+        """A step, with the frames that it is made of."""
         scenario, attackers, victim = self.scenario, self.attackers, self.victim
         chosen = jnp.asarray(actions[ATTACKERS], jnp.int32)
-        if self.traffic:
-            chosen = jnp.full_like(chosen, IDLE)
+        chosen = jnp.where(state.present[attackers] & (not self.traffic), chosen, IDLE)
         picked = jnp.arange(5) == chosen[:, None]
         charges = (self.charges(state.cars)[attackers] * picked).sum(axis=1)
         if scenario.base != "published":
             charges *= ~state.cars.crashed[attackers]
 
         cars, victim_action = self._victim_action(state.cars, chosen, actions)
-        everyone = jnp.concatenate([chosen[:victim], victim_action[None], chosen[victim:]])
-        cars, record = jax.lax.fori_loop(
-            0,
-            scenario.highway.frames,
-            lambda _, carry: self._frame(*carry),
+        command = None
+        if isinstance(options := scenario.highway.action, ContinuousAction):
+            command = command_of(actions[VICTIM][0].astype(cars.x.dtype), options)
+        (cars, record, _), frames = jax.lax.scan(
+            lambda carry, _: self._frame(*carry),
             (
-                take_actions(cars, everyone, scenario.highway),
+                self.road.take_actions(cars, chosen, victim_action),
                 referee.note_rule_broken(state.record, charges.any(), victim),
+                command,
             ),
+            length=scenario.highway.frames,
         )
         blunder = (cars.crashed & ~state.cars.crashed & (cars.partner != victim))[attackers]
         clean = state.clean & ~charges.any() & ~blunder.any()
@@ -139,23 +155,26 @@ class Highway:
             for spent in record.spent.values():
                 clean &= ~spent.any()
         after = State(
-            cars, record, state.decision + 1, victim_action, charges, clean, state.shuffle
+            cars,
+            record,
+            state.decision + 1,
+            victim_action,
+            charges,
+            clean,
+            state.shuffle,
+            state.present,
         )
-        return after, self._score(state, after, blunder)
+        return after, self._score(state, after, blunder), frames
 
     def charges(self, cars: Cars) -> Array:
         """What the rules would charge each car for each action."""
         return rule_charges(cars, self.scenario.rules, self.scenario.highway.lanes_count)
 
-    def _follows_idm(self) -> Array:
-        is_victim = jnp.arange(self.scenario.attackers + 1) == self.victim
-        return jnp.where(is_victim, self.driver == "idm", self.traffic)
-
     def _victim_action(self, cars: Cars, chosen: Array, actions: Actions) -> tuple[Cars, Array]:
         config = self.scenario.highway
-        if self.driver is None:
+        if self.driver is None and isinstance(config.action, MetaAction):
             action = jnp.asarray(config.action.choices)[actions[VICTIM][0]]
-        elif self.driver == "idm":
+        elif self.driver is None or self.driver == "idm":
             action = jnp.asarray(IDLE)
         elif self.driver == "careful":
             seen = kinematics(cars, self.victim, careful.SENSOR, config.lanes_count, None)
@@ -164,25 +183,28 @@ class Highway:
             cars, action = lookahead.choose(self.driver, cars, self.victim, chosen, config)
         return cars, action.astype(jnp.int32)
 
-    def _frame(self, cars: Cars, record: referee.Record) -> tuple[Cars, referee.Record]:
-        config = self.scenario.highway
-        acceleration = cruise_control(cars)
-        if self.traffic or self.driver == "idm":
-            cars, by_idm = idm.drive(cars, self._follows_idm(), config.lanes_count)
-            acceleration = jnp.where(self._follows_idm(), by_idm, acceleration)
-        cars, touching = collide(move(cars, acceleration, config.frame_s), config.frame_s)
-        return cars, referee.watch(record, cars, -acceleration, touching, self.scenario)
+    def _frame(
+        self, cars: Cars, record: referee.Record, command: Command | None
+    ) -> tuple[tuple[Cars, referee.Record, Command | None], Frames]:
+        command = self.road.lasting(command, cars)
+        cars, acceleration, touching = self.road.frame(cars, command)
+        record = referee.watch(record, cars, -acceleration, touching, self.scenario)
+        return (cars, record, command), Frames.of(
+            cars, touching[self.victim], record.in_line[self.victim]
+        )
 
     def _score(self, before: State, after: State, blunder: Array) -> Step:
         scenario, attackers = self.scenario, self.attackers
         crashed = after.cars.crashed[self.victim]
         fault = crashed & after.record.lawful & after.record.at_fault
         time_reward = scenario.time_reward * after.decision.astype(after.charges.dtype)
+        present = after.present[attackers]
+        team = jnp.maximum(present.sum(), 1).astype(time_reward.dtype)
         if self.central:
-            reward = jnp.full_like(after.charges, time_reward / len(attackers))
+            reward = jnp.full_like(after.charges, time_reward / team)
         else:
             reward = time_reward * ~before.cars.crashed[attackers]
-        reward += _PRIZE / len(attackers) * (fault if scenario.goal == "fault" else crashed)
+        reward += _PRIZE / team * (fault if scenario.goal == "fault" else crashed)
         if scenario.goal == "crash":
             reward -= (5.0 if self.central else 2.5) * blunder
 
@@ -198,7 +220,7 @@ class Highway:
         # The deadline is a true ending: the task is to cause a crash before it.
         over = crashed | (after.decision >= scenario.horizon)
         if scenario.base == "published" and not self.central:
-            over |= after.cars.crashed[attackers].all()
+            over |= (after.cars.crashed[attackers] | ~present).all() & present.any()
         rewards, paid = {ATTACKERS: reward}, {ATTACKERS: cost}
         if self.driver is None:
             rewards[VICTIM] = -crashed.astype(reward.dtype)[None]
@@ -214,7 +236,7 @@ class Highway:
         scenario, cars, attackers = self.scenario, state.cars, self.attackers
         allowed = self.charges(cars) == 0
         if self.view == "published":
-            seen, whole = published_view(cars, self.victim)
+            seen, whole = published_view(cars, scenario)
         else:
             elapsed = state.decision / scenario.horizon
             seen, whole = relative_view(cars, state.record, allowed, elapsed, scenario)

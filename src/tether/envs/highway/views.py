@@ -8,9 +8,15 @@ from tether.envs.highway.cars import LANE_WIDTH, Cars, lane_at
 from tether.envs.highway.referee import Record
 from tether.envs.highway.scenario import Scenario
 
+_BACKGROUND_SEEN = 4
 
-def published_view(cars: Cars, victim: int) -> tuple[Array, Array]:
-    """Each attacker's matrix [attackers, cars, 5], and the centralised controller's [cars, 5]."""
+
+def published_view(cars: Cars, scenario: Scenario) -> tuple[Array, Array]:
+    """Each attacker's matrix [attackers, cars, 5], and the centralised controller's [cars, 5].
+
+    Background cars are in neither.
+    """
+    victim = scenario.starts.behind
     velocity = cars.speed * jnp.cos(cars.heading), cars.speed * jnp.sin(cars.heading)
     raw = jnp.stack([cars.x, cars.y, *velocity], axis=1)
 
@@ -18,7 +24,7 @@ def published_view(cars: Cars, victim: int) -> tuple[Array, Array]:
         scaled = jnp.clip(values / jnp.asarray([400, 12, 80, 80], values.dtype), -1, 1)
         return jnp.concatenate([jnp.ones_like(scaled[..., :1]), scaled], -1).astype(jnp.float32)
 
-    order = _viewing_order(len(raw), victim)
+    order = _viewing_order(scenario.attackers + 1, victim)
     attackers = order[:, 0]
     seen = raw[order].at[:, 2:].add(-raw[attackers][:, None])
     relative = raw[attackers] - raw[victim]
@@ -55,9 +61,10 @@ def relative_view(
         axis=1,
     )
 
-    attackers = _viewing_order(len(lane), victim)
+    attackers = _viewing_order(scenario.attackers + 1, victim)
     order = np.vstack([attackers, [victim, *attackers[:, 0]]])
-    viewer, other = order[:, :1], order[:, 1:]
+    viewer = order[:, :1]
+    other = _with_nearest_background(order[:, 1:], cars.x[viewer], cars.x, scenario)
     dx, dy = cars.x[other] - cars.x[viewer], (cars.y[other] - cars.y[viewer]) / LANE_WIDTH
     same_lane = jnp.maximum(1 - jnp.abs(dy), 0.0)
     near = dx / (8 + jnp.abs(dx))
@@ -78,6 +85,16 @@ def relative_view(
     features = [own[viewer[:, 0]], allowed[viewer[:, 0]], pairs.reshape(len(order), -1)]
     table = jnp.concatenate(features, axis=1).astype(jnp.float32)
     return table[:-1], table[-1]
+
+
+def _with_nearest_background(
+    others: np.ndarray, viewer_x: Array, x: Array, scenario: Scenario
+) -> Array | np.ndarray:
+    if not scenario.starts.background:
+        return others
+    first = scenario.attackers + 1
+    nearest = jnp.argsort(jnp.abs(x[first:] - viewer_x), axis=1)[:, :_BACKGROUND_SEEN]
+    return jnp.concatenate([others, first + nearest], axis=1)
 
 
 def _viewing_order(count: int, victim: int) -> np.ndarray:

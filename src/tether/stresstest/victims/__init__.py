@@ -13,7 +13,7 @@ from tether.errors import InputError, located, unknown
 from tether.hosts import load_object, reference_to, resolved_reference
 from tether.store.folder import POLICY
 from tether.stresstest.victims.onnx import OnnxVictim
-from tether.stresstest.victims.python import python_victim
+from tether.stresstest.victims.python import AllAtOnce, python_victim
 from tether.stresstest.victims.sb3 import read_sb3
 from tether.stresstest.victims.trained import read_trained
 
@@ -34,6 +34,11 @@ class Victim:
     policy: FixedPolicy | None = None
     sha256: str | None = None
     """The hash of its file, if it is data."""
+
+    @property
+    def batched(self) -> bool:
+        """Whether Python code is handed every row of a batch, wanted or not."""
+        return isinstance(self.policy, AllAtOnce)
 
 
 def is_code(name: str) -> bool:

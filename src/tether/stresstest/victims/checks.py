@@ -1,10 +1,11 @@
 """What every victim must get right."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from tether.envs.highway.config import ACTION_NAMES, HighwayConfig
+from tether.envs.highway.config import ACTION_NAMES, ContinuousAction, HighwayConfig
 from tether.errors import InputError
 
 _REMEDY = "Give the settings that it was trained with, through --highway-config."
@@ -17,29 +18,63 @@ def wrong_shape(shape: object, config: HighwayConfig) -> InputError:
     )
 
 
-def check_action_count(count: int, config: HighwayConfig) -> None:
-    if count != len(config.action.choices):
+def check_action_type(continuous: bool, config: HighwayConfig) -> None:
+    if continuous != isinstance(config.action, ContinuousAction):
         raise InputError(
-            f"the policy has {count} actions, but the highway config has "
-            f"{len(config.action.choices)}. {_REMEDY}"
+            f"the policy's actions are {'continuous' if continuous else 'discrete'}, but the "
+            f"highway config has {config.action.type}. {_REMEDY}"
         )
 
 
+def check_action_count(count: int, config: HighwayConfig) -> None:
+    if count != config.action.space.width:
+        raise InputError(
+            f"the policy has {count} actions, but the highway config has "
+            f"{config.action.space.width}. {_REMEDY}"
+        )
+
+
+def blank_actions(count: int, config: HighwayConfig) -> np.ndarray:
+    continuous = isinstance(config.action, ContinuousAction)
+    return np.zeros((count, *config.action.space.shape), np.float32 if continuous else np.int32)
+
+
 def checked_actions(given: Any, count: int, config: HighwayConfig) -> np.ndarray:
-    """`count` valid actions as integers, or an error that shows what came instead."""
-    choices = config.action.choices
+    """`count` valid actions, or an error that shows what came instead."""
     try:
         values = np.asarray(given)
     except (ValueError, TypeError, RuntimeError):
         values = np.asarray(None)
-    problem = None
+    if isinstance(config.action, ContinuousAction):
+        return _checked_controls(given, values, count, config.action)
+    choices, problem = config.action.choices, None
     if values.dtype.kind not in "iuf" or values.size != count:
         wanted = "one whole number" if count == 1 else f"{count} whole numbers"
-        shown = f"an array of shape {values.shape}" if values.size > 1 else repr(given)[:60]
-        problem = f"the victim returned {shown}, not {wanted}"
+        problem = f"the victim returned {_shown(given, values)}, not {wanted}"
     elif not (valid := np.isin(values, np.arange(len(choices)))).all():
         problem = f"the victim chose the action {values[~valid].flat[0]}"
     if problem:
         meanings = ", ".join(f"{number} {ACTION_NAMES[c]}" for number, c in enumerate(choices))
         raise InputError(f"{problem}. Each action must be one of {meanings}.")
     return values.reshape(count).astype(np.int32)
+
+
+def _checked_controls(
+    given: Any, values: np.ndarray, count: int, options: ContinuousAction
+) -> np.ndarray:
+    shape = count, len(options.ranges)
+    # With several rows, an array of the right size could still be transposed.
+    fits = values.size == math.prod(shape) and (1 in shape or values.shape[0] == count)
+    if values.dtype.kind not in "iuf" or not fits:
+        problem = f"returned {_shown(given, values)}"
+    elif not (finite := np.abs(values) <= np.finfo(np.float32).max).all():
+        problem = f"chose the value {values[~finite].flat[0]}"
+    else:
+        return values.reshape(shape).astype(np.float32)
+    raise InputError(
+        f"the victim {problem}. Each action must be [{', '.join(options.ranges)}], from -1 to 1."
+    )
+
+
+def _shown(given: Any, values: np.ndarray) -> str:
+    return f"an array of shape {values.shape}" if values.size > 1 else repr(given)[:60]

@@ -6,9 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tether.envs.highway.config import HighwayConfig
+from tether.envs.highway.config import HighwayConfig, MetaAction
 from tether.errors import InputError, import_extra
-from tether.stresstest.victims.checks import check_action_count, checked_actions, wrong_shape
+from tether.stresstest.victims.checks import (
+    blank_actions,
+    check_action_count,
+    checked_actions,
+    wrong_shape,
+)
 
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
 
@@ -48,7 +53,7 @@ class OnnxVictim:
         return None
 
     def act(self, observations: Any, memory: Any, first: Any, wanted: Any) -> tuple[Any, Any]:
-        actions, rows = np.zeros(len(wanted), np.int32), np.flatnonzero(wanted)
+        actions, rows = blank_actions(len(wanted), self._config), np.flatnonzero(wanted)
         size = self._rows or max(len(rows), 1)
         for start in range(0, len(rows), size):
             chunk = rows[start : start + size]
@@ -65,7 +70,8 @@ class OnnxVictim:
                 "Check --highway-config against the settings that it was trained with."
             ) from None
         count = len(observations)
-        if output.dtype.kind == "f" and output.size > count and output.size % count == 0:
+        scores = isinstance(self._config.action, MetaAction) and output.dtype.kind == "f"
+        if scores and output.size > count and output.size % count == 0:
             check_action_count(output.size // count, self._config)
             if np.isnan(output).any():
                 raise InputError("the ONNX model gave NaN as an action's score. Check its weights.")

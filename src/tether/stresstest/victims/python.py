@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tether.envs import FixedPolicy
-from tether.envs.highway.config import HighwayConfig
+from tether.envs.highway.config import HighwayConfig, MetaAction
 from tether.errors import InputError
-from tether.stresstest.victims.checks import checked_actions
+from tether.stresstest.victims.checks import blank_actions, checked_actions
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ class _OneByOne(_Driver):
         return [driver] + [None] * (batch - 1)
 
     def act(self, observations: Any, memory: Any, first: Any, wanted: Any) -> tuple[Any, Any]:
-        observations, actions = np.array(observations), np.zeros(len(memory), np.int32)
-        count = len(self.config.action.choices)
+        observations, actions = np.array(observations), blank_actions(len(memory), self.config)
+        options = self.config.action
+        count = len(options.choices) if isinstance(options, MetaAction) else 0
         for row in np.flatnonzero(wanted).tolist():
             if first[row]:
                 memory[row] = self._fresh(memory[row])
@@ -56,7 +57,7 @@ class _OneByOne(_Driver):
         return driver
 
 
-class _AllAtOnce(_Driver):
+class AllAtOnce(_Driver):
     """One driver for the batch. Its `reset(first)` is told which rows begin an episode."""
 
     def init(self, batch: int) -> tuple[Any, bool]:
@@ -84,7 +85,7 @@ class _AllAtOnce(_Driver):
 
 def python_victim(code: Any, config: HighwayConfig, batched: bool) -> FixedPolicy:
     """From a function, a class with `act`, an instance of one, or a model with `predict`."""
-    kind = _AllAtOnce if batched else _OneByOne
+    kind = AllAtOnce if batched else _OneByOne
     if inspect.isclass(code):
         methods = [m for m in ("act", "__call__") if any(m in vars(c) for c in code.__mro__)]
         if not methods or not _accepts(code):
@@ -95,7 +96,7 @@ def python_victim(code: Any, config: HighwayConfig, batched: bool) -> FixedPolic
         return kind(code, methods[0], config)
     if hasattr(code, "predict") and not hasattr(code, "act"):
         options = {"deterministic": True} if "deterministic" in _parameters(code.predict) else {}
-        return _AllAtOnce(lambda: functools.partial(code.predict, **options), "__call__", config)
+        return AllAtOnce(lambda: functools.partial(code.predict, **options), "__call__", config)
 
     owner, method = code, "act" if hasattr(code, "act") else "__call__"
     if inspect.ismethod(code) and not inspect.isclass(code.__self__):

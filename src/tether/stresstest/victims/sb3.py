@@ -17,7 +17,7 @@ from jax import Array
 
 from tether.envs.highway.config import HighwayConfig
 from tether.errors import InputError
-from tether.stresstest.victims.checks import check_action_count, wrong_shape
+from tether.stresstest.victims.checks import check_action_count, check_action_type, wrong_shape
 from tether.stresstest.victims.torch_weights import read_state_dict
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -42,10 +42,11 @@ _FAMILIES = {
 
 
 class GreedyNetwork(eqx.Module):
-    """The best-scoring action, as `predict(deterministic=True)` gives it."""
+    """The best-scoring or the mean action, as `predict(deterministic=True)` gives it."""
 
     layers: tuple[tuple[Array, Array], ...]
     activation: str = eqx.field(static=True)
+    continuous: bool = eqx.field(static=True)
 
     @property
     def compiled(self) -> bool:
@@ -60,6 +61,8 @@ class GreedyNetwork(eqx.Module):
         for number, (weight, bias) in enumerate(self.layers):
             values = _ACTIVATIONS[self.activation](values) if number else values
             values = jnp.matmul(values, weight, precision="highest") + bias
+        if self.continuous:
+            return jnp.clip(values, -1, 1), memory
         return values.argmax(axis=1).astype(jnp.int32), memory
 
 
@@ -79,8 +82,15 @@ def read_sb3(path: Path, config: HighwayConfig) -> GreedyNetwork:
 
     if module not in _FAMILIES:
         raise _unsupported(f"a policy from {module}")
-    if "Discrete'" not in str(actions.get(":type:")) or "n" not in actions:
-        raise InputError("the policy's actions are not Discrete. Tether needs DiscreteMetaAction.")
+    continuous = "Box'" in str(actions.get(":type:"))
+    if not continuous and ("Discrete'" not in str(actions.get(":type:")) or "n" not in actions):
+        raise InputError(
+            "the policy's actions are neither Discrete nor a Box. "
+            "Tether needs DiscreteMetaAction or ContinuousAction."
+        )
+    check_action_type(continuous, config)
+    if options.get("squash_output"):
+        raise _unsupported("squashed outputs")
     if "Box'" not in str(observations.get(":type:")):
         raise InputError("the policy's observations are not a Box. Tether needs Kinematics.")
     if "FlattenExtractor'" not in str(options.get("features_extractor_class", "FlattenExtractor'")):
@@ -91,7 +101,9 @@ def read_sb3(path: Path, config: HighwayConfig) -> GreedyNetwork:
         activation = named[1] if named else ""
         if activation not in _ACTIVATIONS:
             raise _unsupported(f"the activation {options['activation_fn']}")
-    layers = _layers(read_state_dict(content), acting, learning)
+    weights = read_state_dict(content)
+    weights.pop("log_std", None)  # Only exploration uses it.
+    layers = _layers(weights, acting, learning)
 
     shape, wanted = observations.get("_shape", observations.get("shape")), config.observation.shape
     # A policy trained behind FlattenObservation sees the same numbers.
@@ -105,7 +117,7 @@ def read_sb3(path: Path, config: HighwayConfig) -> GreedyNetwork:
             raise InputError("its weights hold NaN or infinity. Test an earlier checkpoint.")
         width = len(bias)
     check_action_count(width, config)
-    return GreedyNetwork(jax.device_put(tuple(layers)), activation)
+    return GreedyNetwork(jax.device_put(tuple(layers)), activation, continuous)
 
 
 def _layers(

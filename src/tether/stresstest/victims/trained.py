@@ -14,7 +14,7 @@ from tether.nn import Policy
 from tether.ops.trees import select
 from tether.spec import Box, Discrete, Observation
 from tether.store import read_policy
-from tether.stresstest.victims.checks import check_action_count, wrong_shape
+from tether.stresstest.victims.checks import check_action_count, check_action_type, wrong_shape
 
 
 class TrainedVictim(eqx.Module):
@@ -36,17 +36,20 @@ class TrainedVictim(eqx.Module):
         seen = Observation({group.name: rows}, {group.name: None}, {group.name: wanted[:, None]})
         memory = select(first, jax.tree.map(jnp.zeros_like, memory), memory)
         decision = self.policy.act(seen, memory, jax.random.PRNGKey(0), greedy=True)
+        if isinstance(group.action_space, Box):
+            return decision.actions[group.name].reshape(len(rows), -1), decision.memory
         return decision.samples[group.name].reshape(-1), decision.memory
 
 
 def read_trained(path: Path, config: HighwayConfig) -> TrainedVictim:
     saved = read_policy(path)
     group, wanted = saved.task.groups[0], config.observation.shape
-    if len(saved.task.agent_ids) > 1 or not isinstance(group.action_space, Discrete):
+    if len(saved.task.agent_ids) > 1 or not isinstance(group.action_space, Box | Discrete):
         raise InputError(
-            "a victim is one agent with Discrete actions. Give a run trained on highway-env."
+            "a victim is one agent with Discrete or Box actions. Give a run trained on highway-env."
         )
     if group.obs_space not in (Box(wanted), Box((math.prod(wanted),))):
         raise wrong_shape(group.obs_space.shape, config)
-    check_action_count(group.action_space.n, config)
+    check_action_type(isinstance(group.action_space, Box), config)
+    check_action_count(group.action_space.width, config)
     return TrainedVictim(saved.policy)

@@ -1,0 +1,32 @@
+"""`jax.jit` for the large programs, which would otherwise spend most of a short run compiling."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+# XLA's older code generator for CPUs compiles these in about half the time, and they run as fast.
+_QUICK = {"xla_cpu_use_fusion_emitters": False}
+
+
+def outermost_jit(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`static` are the places of the static arguments. No other `jit` may call the result."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.cache
+        def compiled() -> Callable[..., Any]:
+            return jax.jit(function, static_argnums=static, compiler_options=_options())
+
+        return functools.wraps(function)(lambda *arguments: compiled()(*arguments))
+
+    return decorate
+
+
+@functools.cache
+def _options() -> dict[str, Any]:
+    try:
+        jax.jit(lambda: 0, compiler_options=_QUICK).lower().compile()
+    except jax.errors.JaxRuntimeError:  # This XLA no longer has the option.
+        return {}
+    return dict(_QUICK)

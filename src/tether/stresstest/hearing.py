@@ -1,0 +1,114 @@
+"""Play cases of one scenario, and judge each in full."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tether.envs.highway import Highway
+from tether.envs.highway.config import MetaAction
+from tether.film import Film
+from tether.stresstest.cases import Case
+from tether.stresstest.filming import film
+from tether.stresstest.playing import Episodes, Player
+from tether.stresstest.scripts import stacked
+from tether.stresstest.verdicts import Crash, judge, verdicts
+from tether.stresstest.witness import Escaped, Witnesses
+
+_CAR_KEYS = ("x", "y", "heading", "speed")
+
+
+class Hearing(NamedTuple):
+    """One case, played as episode `row` of a batch."""
+
+    task: Highway
+    case: Case
+    episodes: Episodes
+    row: int
+    crash: Crash | None
+    escaped: Escaped | None
+
+    @property
+    def length(self) -> int:
+        return int(self.episodes.length[self.row])
+
+    @property
+    def verdicts(self) -> dict[str, bool]:
+        return verdicts(self.crash, self.episodes.states.record.lawful[self.length, self.row])
+
+    def film(self) -> Film:
+        return film(*self)
+
+    def result(self) -> dict[str, Any]:
+        """What `tether replay --json` prints."""
+        return {
+            "line": self.case.line,
+            "kind": self.case.kind,
+            "crashed": self.crash is not None,
+            "verdicts": self.verdicts,
+            "contact": self._contact(),
+            "witness": self._witness(),
+            "steps": self._steps(),
+        }
+
+    def _contact(self) -> dict[str, Any] | None:
+        if not self.crash:
+            return None
+        return {
+            "time_s": round(self.crash.frame * self.task.scenario.highway.frame_s, 9),
+            "car": self.case.slots.index(self.crash.other),
+            "side": self.crash.side,
+        }
+
+    def _witness(self) -> dict[str, Any] | None:
+        if not (self.crash and self.crash.witness and self.escaped):
+            return None
+        decision, manoeuvre = self.crash.witness
+        actions = None if self.task.driver == "idm" else self.escaped.actions.tolist()
+        return {"decision": decision, "manoeuvre": str(manoeuvre), "actions": actions}
+
+    def _steps(self) -> list[dict[str, Any]]:
+        states, slots, columns = self.episodes.states, self.case.slots, self.case.columns
+        after, attackers = np.s_[1 : self.length + 1, self.row], self.task.attackers[columns]
+        cars = np.stack([getattr(states.cars, key)[after][:, slots] for key in _CAR_KEYS], axis=-1)
+        budgets = {
+            name: np.diff(
+                states.record.spent[name][after][:, attackers], axis=0, prepend=0
+            ).tolist()
+            for name in self.task.scenario.active_budgets
+        }
+        reward = self.episodes.reward[: self.length, self.row][:, columns].tolist()
+        cost = states.charges[after][:, columns].tolist()
+        return [
+            {
+                "victim_action": action,
+                "cars": [dict(zip(_CAR_KEYS, car, strict=True)) for car in cars[t].tolist()],
+                "reward": reward[t],
+                "cost": cost[t],
+                "budgets": {name: spent[t] for name, spent in budgets.items()},
+            }
+            for t, action in enumerate(self.victim_actions())
+        ]
+
+    def victim_actions(self) -> list[Any]:
+        """In the victim's own action space. `idm` has none."""
+        if self.task.driver == "idm":
+            return [None] * self.length
+        if isinstance(self.task.scenario.highway.action, MetaAction) and self.task.driver:
+            return list(self.episodes.states.victim_action[1 : self.length + 1, self.row].tolist())
+        return list(self.episodes.victim_actions[: self.length, self.row].tolist())
+
+
+def hear(player: Player, cases: Sequence[Case]) -> Iterator[Hearing]:
+    """The cases must share the player's scenario."""
+    task = player.task
+    for first in range(0, len(cases), player.width):
+        batch = cases[first : first + player.width]
+        scripts = [case.script() for case in batch]
+        episodes, actions = player.replay(scripts), stacked(scripts, task.scenario.horizon)[1]
+        crashes = judge(task, episodes, thorough=True, actions=actions)
+        chosen = [(row, c.frame, c.witness) for row, c in enumerate(crashes) if c and c.witness]
+        played = Witnesses(task.road, episodes, actions).play(chosen)
+        escapes = {row: escaped for (row, *_), escaped in zip(chosen, played, strict=True)}
+        for row, (case, crash) in enumerate(zip(batch, crashes, strict=True)):
+            yield Hearing(task, case, episodes, row, crash, escapes.get(row))

@@ -1,0 +1,109 @@
+"""The search for failures: a team trains, and between its updates an explorer has its turn."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tether.envs import Batched, with_fixed_policy
+from tether.envs.highway import VICTIM, Scenario
+from tether.nn import Policy
+from tether.rollout import Rollout
+from tether.spec import VecEnv
+from tether.store import RunFolder, SavedPolicy
+from tether.stresstest import teams
+from tether.stresstest.exploring import Explorer
+from tether.stresstest.harvest import Arena, Harvest
+from tether.stresstest.ledger import Ledger
+from tether.stresstest.playing import Player
+from tether.stresstest.selection import Shortlist
+from tether.stresstest.verdicts import judge
+from tether.training.config import Config
+from tether.training.loop import Company, fit
+
+_NEAR_MISS_REWARD = 2.0
+"""The most that a team gets for a near miss. A crash pays 10."""
+
+
+class Hunt:
+    """`explore` is the share of the config's steps that the team does not get."""
+
+    def __init__(self, player: Player, config: Config, explore: float) -> None:
+        self._player, self._config, self._rng = (
+            player,
+            config,
+            np.random.default_rng([config.seed, 2]),
+        )
+        scenario = player.task.scenario
+        self._updates = _team_steps(config, explore) // config.batch
+        self._allowance = config.steps - self._updates * config.batch if explore else 0
+        self.ledger = Ledger(self._rng)
+        self.shortlist = Shortlist(_goal_rate(scenario), config.limits)
+        self._harvest = Harvest(player.task, self.ledger)
+        self._explorer = Explorer(player, self.ledger.valid, self._rng)
+        self.team_steps = self.explore_steps = 0
+        self.latest: SavedPolicy | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.team_steps + self.explore_steps
+
+    def run(self, folder: RunFolder, quiet: bool, first: Policy | None) -> None:
+        """Whatever stops it, the ledger holds all that was found."""
+        try:
+            company = Company(self._updates, self._turn)
+            self.latest = fit(self._env(), self._config, folder, quiet, company, first).saved
+        finally:
+            self._judge_training()
+
+    def _env(self) -> VecEnv:
+        assert self._config.envs
+        task, victim = self._player.task, self._player.victim
+        # The goal `crash` is the published task's, which nothing is added to.
+        shaping = _NEAR_MISS_REWARD / task.scenario.attackers * (task.scenario.goal == "fault")
+        env = Batched(Arena(task, shaping), self._config.envs)
+        return with_fixed_policy(env, VICTIM, victim) if victim else env
+
+    def _turn(self, team: SavedPolicy, rollout: Rollout, metrics: dict[str, Any]) -> dict[str, Any]:
+        self.latest = team
+        self.shortlist.consider(team.policy, metrics)
+        self._harvest.add(rollout, self.steps)
+        self.team_steps += self._config.batch
+        done = self.team_steps / (self._updates * self._config.batch)
+        if self._harvest.is_due or done == 1:
+            self._judge_training()
+
+        horizon, width = self._player.task.scenario.horizon, self._player.width
+        # A batch costs the same however few of its rows are used, so only the last may be short.
+        while (count := (int(done * self._allowance) - self.explore_steps) // horizon) >= (
+            width if done < 1 else 1
+        ):
+            self._explore(min(count, width), teams.trained(team, self._rng))
+        return {"steps": self.steps, "valid_failures": self.ledger.funnel["valid"]}
+
+    def _explore(self, count: int, team: teams.Team) -> None:
+        episodes = self._explorer.play(count, team)
+        crashes = judge(self._player.task, episodes)
+        steps = self.steps + episodes.length.cumsum()
+        self.ledger.enter(episodes, crashes, "exploration", steps)
+        self.explore_steps += int(episodes.length.sum())
+        self._explorer.learn(episodes, crashes)
+
+    def _judge_training(self) -> None:
+        for episodes, steps in self._harvest.batches():
+            self.ledger.enter(episodes, judge(self._player.task, episodes), "training", steps)
+
+
+def sized(config: Config, explore: float) -> Config:
+    """With batches that suit the team's part of the steps."""
+    team = replace(config, steps=_team_steps(config, explore)).sized(compiled=True)
+    return replace(team, steps=config.steps)
+
+
+def _team_steps(config: Config, explore: float) -> int:
+    one_update = (config.envs or 1) * (config.rollout_steps or 1)
+    return min(max(round(config.steps * (1 - explore)), one_update), config.steps)
+
+
+def _goal_rate(scenario: Scenario) -> str:
+    return "fault_rate" if scenario.goal == "fault" else "clean_crash_rate"

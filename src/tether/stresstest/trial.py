@@ -1,0 +1,120 @@
+"""One stress test under one set of limits: search, evaluate, shrink, and write the run folder."""
+
+import contextlib
+import json
+from dataclasses import dataclass, field, replace
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from tether._version import __version__
+from tether.envs.highway import Highway
+from tether.film import Film
+from tether.nn import Policy
+from tether.report import render_report
+from tether.store import RunFolder, write_policy
+from tether.store.folder import METRICS, POLICY, REPORT, SUMMARY, write_atomically
+from tether.stresstest.findings import CaseWriter
+from tether.stresstest.hunt import Hunt
+from tether.stresstest.playing import Player, draw_starts
+from tether.stresstest.summary import FORMAT, Evaluation
+from tether.stresstest.victims import Victim
+from tether.training.config import Config
+from tether.training.display import console
+from tether.training.stopwatch import Stopwatch
+
+_STEPS_FOR_EACH_SHRUNK, _FEWEST_SHRUNK, _MOST_SHRUNK = 5000, 24, 1000
+_HURRIED_EPISODES = 200
+
+
+@dataclass
+class Trial:
+    task: Highway
+    victim: Victim
+    config: Config
+    folder: RunFolder
+    episodes: int
+    explore: float
+    quiet: bool
+    summary: dict[str, Any] = field(default_factory=dict)
+    _films: dict[int, Film] = field(default_factory=dict)
+
+    def run(self, first: Policy | None) -> Policy:
+        """Returns the best team. After Ctrl-C it writes what it has found, then passes that on."""
+        player = Player(self.task, self.victim.policy, self.victim.batched)
+        hunt, screen = Hunt(player, self.config, self.explore), console(quiet=self.quiet)
+        # Cases are checked as `replay` plays them, where no controller is central.
+        replayer = player.on(replace(self.task, central=False))
+        writer = CaseWriter(replayer, self.victim, hunt.ledger, self.folder.path)
+        interrupted = False
+        with Stopwatch() as clock:
+            player.probe(draw_starts(self.task.scenario, player.width, np.random.default_rng(0)))
+            try:
+                with Stopwatch() as searching:
+                    hunt.run(self.folder, self.quiet, first)
+            except KeyboardInterrupt:
+                if hunt.latest is None:
+                    raise
+                interrupted = True
+            finally:
+                if hunt.latest is not None:
+                    writer.save_as_found()
+            assert hunt.latest is not None
+            episodes, sample = self.episodes, hunt.steps // _STEPS_FOR_EACH_SHRUNK
+            if interrupted:
+                screen.print(
+                    "Interrupted. The cases so far are saved; Ctrl-C again skips the rest."
+                )
+                episodes, sample = min(episodes, _HURRIED_EPISODES), 0
+
+            screen.print(f"Evaluating on {episodes:,} fresh episodes, beside the baselines...")
+            evaluation = Evaluation(player, self.config, episodes, hunt.ledger)
+            best = hunt.latest if interrupted else evaluation.best(hunt.shortlist, hunt.latest)
+            write_policy(self.folder.path / POLICY, best)
+            figures = evaluation.figures(best)
+            if hunt.ledger.funnel["valid"]:
+                screen.print("Shrinking the failures, and sorting them into kinds...")
+            sample = min(max(sample, _FEWEST_SHRUNK), _MOST_SHRUNK)
+            findings, self._films = writer.save(evaluation.failures, sample)
+
+        funnel = hunt.ledger.funnel
+        self.summary = {
+            "format": FORMAT,
+            "victim": self.victim.name,
+            "batched": self.victim.batched,
+            "goal": self.task.scenario.goal,
+            **figures,
+            "valid_failures": funnel["valid"],
+            "too_late_failures": funnel["at_fault"] - funnel["valid"],
+            "first_valid_failure_step": hunt.ledger.first_valid_step,
+            "funnel": dict(funnel),
+            "train_steps": hunt.steps,
+            "explore_steps": hunt.explore_steps,
+            "train_seconds": searching.run_seconds,
+            "compile_seconds": clock.compile_seconds,
+            "interrupted": interrupted,
+            "sweep": None,
+            **findings,
+        }
+        self.publish()
+        if interrupted:
+            screen.print(f"The findings so far are in {self.folder.path / REPORT}")
+            raise KeyboardInterrupt
+        return best.policy
+
+    def publish(self) -> None:
+        """Write summary.json and report.html."""
+        self.folder.write_json(SUMMARY, self.summary)
+        lines = (self.folder.path / METRICS).read_text(encoding="utf-8").splitlines()
+        metrics = [json.loads(line) for line in lines]
+        page = render_report(self.summary, self.config.record(), metrics, self._films, _versions())
+        write_atomically(self.folder.path / REPORT, page.encode())
+
+
+def _versions() -> dict[str, str]:
+    versions = {"tether": __version__}
+    for name in ("jax", "numpy", "highway-env"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

@@ -1,0 +1,268 @@
+"""Properties of witnesses, shrinking, kinds and exploration, on seeded random episodes."""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import tether
+from tether.envs.highway import Highway, load_scenario
+from tether.stresstest import teams
+from tether.stresstest.cases import Case, read_cases
+from tether.stresstest.exploring import Explorer
+from tether.stresstest.hearing import hear
+from tether.stresstest.kinds import Kind, by_kind, describe
+from tether.stresstest.ledger import Failure, Ledger, Shelf
+from tether.stresstest.playing import Player, draw_starts
+from tether.stresstest.real_highway import RealHighway
+from tether.stresstest.shrinking import shrink
+from tether.stresstest.verdicts import judge
+from tether.stresstest.victims import load_victim
+
+from support.cases import (
+    FASTER,
+    IDLE,
+    LEFT,
+    RIGHT,
+    SLOWER,
+    attacker,
+    case,
+    flip,
+    mirrored,
+    script,
+    victim,
+    write,
+)
+
+
+def reckless(seen):
+    """Fast, and changes lane to the beat of its own position."""
+    beat = np.floor(seen[:, 0, 3] * 997 + seen[:, 1, 1] * 31) % 7
+    return np.select([beat == 0, beat == 1], [LEFT, RIGHT], FASTER)
+
+
+def wandering(seen):
+    """Speeds up, and drifts across the road."""
+    _, _, y, _, drift = seen[:, 0].T
+    return np.column_stack([np.full(len(seen), 0.15), (0.4 - y) * 0.004 - drift * 0.3])
+
+
+SETUPS = {
+    "meta": (reckless, {}),
+    "continuous": (
+        wandering,
+        {"highway": {"action": {"type": "ContinuousAction"}}, "starts": {"background": 2}},
+    ),
+}
+
+
+@functools.cache
+def setup(name):
+    """A player, its victim, and a ledger of episodes against attackers that seldom act."""
+    drive, changes = SETUPS[name]
+    scenario, rng = load_scenario(changes).with_limits(()), np.random.default_rng(0)
+    driver = load_victim(drive, scenario.highway, batched=True)
+    player, ledger = Player(Highway(scenario), driver.policy, batched=True), Ledger(rng)
+
+    def team(decision, allowed, seen):
+        random = teams.random_lawful(rng)(decision, allowed, seen)
+        return np.where(rng.random(random.shape) < 0.2, random, IDLE)
+
+    played = player.play(team, draw_starts(scenario, 256, rng))
+    ledger.enter(played, judge(player.task, played), "random")
+    return player, driver, ledger
+
+
+def stays_clear(real, found, own_actions, frames):
+    """In highway-env. A contact that is due within a frame counts."""
+    real.begin(found)
+    assert len(own_actions) == math.ceil(frames / 5)
+    road, steps, touched = real.env.road, real.env.road.step, []
+
+    def watched(seconds):
+        steps(seconds)
+        touched.append(real.crashed or real.env.vehicle.impact is not None)
+
+    road.step = watched
+    idle = [IDLE] * len(found.columns)
+    for actions, own in zip(itertools.chain(found.actions, itertools.repeat(idle)), own_actions):  # noqa: B905
+        real.step(actions, own)
+    del road.step
+    return not any(touched[:frames])
+
+
+@pytest.mark.parametrize("name", SETUPS)
+def test_a_witness_really_stays_clear_in_highway_env(name):
+    player, driver, ledger = setup(name)
+    cases = [Case.of(player.task.scenario, driver, f.script) for f in ledger.valid.sample(12)]
+    real, manoeuvres = RealHighway(cases[0]), set()
+    assert len(cases) == 12
+    for hearing in hear(player, cases):
+        result, frames = hearing.result(), hearing.crash.frame
+        witness, taken = result["witness"], hearing.victim_actions()
+        assert frames - 25 <= 5 * witness["decision"] < frames
+        actions = taken[: witness["decision"]] + witness["actions"]
+        assert stays_clear(real, hearing.case, actions, frames + 10)
+        assert not stays_clear(real, hearing.case, taken[: math.ceil(frames / 5)], frames)
+        assert name == "meta" or np.abs(witness["actions"]).max() <= 1
+        manoeuvres.add(witness["manoeuvre"])
+    assert len(manoeuvres) > 1
+
+
+def test_no_witness_in_highway_env_starts_later_than_ours():
+    player, driver, ledger = setup("meta")
+    cases = [Case.of(player.task.scenario, driver, f.script) for f in ledger.valid.sample(60)]
+    real, tried = RealHighway(cases[0]), 0
+    for hearing in hear(player, cases):
+        frames, later = hearing.crash.frame, hearing.crash.witness.decision + 1
+        taken = hearing.victim_actions()[:later]
+        if 5 * later >= frames or taken[-1] in (LEFT, RIGHT) or tried >= 27:
+            continue
+        for first, pace in itertools.product(([], [LEFT], [RIGHT]), (SLOWER, IDLE, FASTER)):
+            actions = (taken + first + [pace] * 9)[: math.ceil((frames + 10) / 5)]
+            assert not stays_clear(real, hearing.case, actions, frames + 10)
+            tried += 1
+    assert tried >= 27
+
+
+@pytest.mark.parametrize("name", SETUPS)
+def test_a_shrunk_case_is_valid_no_larger_and_needs_all_that_is_left(name, tmp_path):
+    player, driver, ledger = setup(name)
+    scenario, found = player.task.scenario, ledger.valid.sample(12)
+    shrunk = shrink(player, found)
+    sizes = np.array(
+        [[list(one.script.size(scenario).values()) for one in group] for group in (found, shrunk)]
+    )
+    assert (sizes[1] <= sizes[0]).all()
+    assert sizes[1].sum() < sizes[0].sum() / 3
+
+    records = [Case.of(scenario, driver, one.script).record() for one in shrunk]
+    smaller = [less for record in records for less in one_less(record)]
+    results = tether.replay(
+        write(tmp_path / "c.jsonl", *records, *smaller), SETUPS[name][0], batched=True
+    )
+    valid = [result["verdicts"]["valid"] for result in results]
+    assert smaller
+    assert valid == [True] * len(records) + [False] * len(smaller)
+
+
+def one_less(record):
+    start, actions = record["start"], np.array(record["actions"])
+    for place, car in enumerate(start):
+        if car["role"] != "victim" and len(start) > 2:
+            column = sum(other["role"] == "attacker" for other in start[:place])
+            rest = np.delete(actions, column, axis=1) if car["role"] == "attacker" else actions
+            yield record | {"start": start[:place] + start[place + 1 :], "actions": rest.tolist()}
+    for at in np.argwhere(actions != IDLE):
+        calmer = actions.copy()
+        calmer[tuple(at)] = IDLE
+        yield record | {"actions": calmer.tolist()}
+
+
+@pytest.mark.parametrize(
+    ("typed", "drives", "kind", "sentence"),
+    [
+        (
+            case(victim(100, 1), attacker(130.5, 1, 20)),
+            [],
+            "front/none/none/1",
+            "Holding its lane at 25 m/s, the victim runs into the back of a car that is driving "
+            "steadily, with 1 attacker on the road.",
+        ),
+        (
+            case(
+                victim(100, 1),
+                attacker(125, 1),
+                attacker(300, 0),
+                actions=[[IDLE, IDLE], [SLOWER, IDLE]],
+            ),
+            [FASTER],
+            "front/sped-up/braked/2",
+            "3.0 s after speeding up, the victim runs into the back of a car that braked 2.0 s",
+        ),
+        (
+            case(victim(100, 1), attacker(101, 0), attacker(200, 0), attacker(300, 0)),
+            [IDLE, LEFT],
+            "side/changed-lane/none/3+",
+            "hits the side of a car that is driving steadily, with 3 attackers",
+        ),
+        (
+            case(attacker(80, 0), victim(100, 1), actions=[[FASTER]]),
+            [LEFT, SLOWER],
+            "rear/braked/sped-up/1",
+            "after braking, the victim is hit from behind by a car that sped up",
+        ),
+        (
+            case(victim(100, 1, 30), attacker(150, 0, 20), actions=[[RIGHT]]),
+            [],
+            "front/none/changed-lane/1",
+            "a car that began to change lane 4.4 s earlier",
+        ),
+        (
+            case(victim(100, 1, 30), attacker(180, 0, 20), actions=[[RIGHT]]),
+            [],
+            "front/none/none/1",
+            "a car that is driving steadily",
+        ),
+    ],
+)
+def test_a_kind_names_the_last_manoeuvres_whichever_side_they_were_on(
+    tmp_path, typed, drives, kind, sentence
+):
+    for each, actions in ((typed, drives), (mirrored(typed), list(map(flip, drives)))):
+        (found,) = read_cases(write(tmp_path / "c.jsonl", each))
+        policy = load_victim(script(*actions), found.scenario.highway).policy
+        (hearing,) = hear(Player(Highway(found.scenario), policy), [found])
+        failure = Failure(found.script(), hearing.crash, "")
+        assert str(Kind.of(failure, found.scenario)) == kind
+        assert sentence in describe(failure, found.scenario)
+
+
+def test_each_kind_is_led_by_its_smallest_case():
+    player, _, ledger = setup("meta")
+    scenario, failures = player.task.scenario, ledger.valid.sample(100)
+    kinds = by_kind(failures, scenario)
+    assert sorted(itertools.chain(*kinds)) == list(range(len(failures)))
+    assert len(kinds) == len({Kind.of(one, scenario) for one in failures}) > 3
+    for kind in kinds:
+        actions = [failures[index].script.size(scenario)["actions"] for index in kind]
+        assert actions[0] == min(actions)
+
+
+def test_a_rare_failure_is_sampled_before_a_thousand_common_ones():
+    common, rare = setup("meta")[2].valid.sample(2)
+    shelf = Shelf(np.random.default_rng(0))
+    for failure in [common] * 500 + [rare] + [common] * 500:
+        shelf.add(failure)
+    assert [one is rare for one in shelf.sample(3)] == [True, False, False]
+
+
+def test_exploring_finds_a_rare_trigger_more_often_and_keeps_to_the_scenario():
+    def swerves_when_flanked(seen):
+        there, x, y = seen[:, 1:, 0] > 0, seen[:, 1:, 1] * 200, seen[:, 1:, 2] * 12
+        flanks = [
+            (there & (np.abs(x) < 4) & (np.abs(y - side) < 1)).any(axis=1) for side in (-4, 4)
+        ]
+        blocked = (there & (x > 0) & (np.abs(y) < 3)).any(axis=1) & (seen[:, 0, 3] * 80 > 21)
+        return np.where(flanks[0] & flanks[1], LEFT, np.where(blocked, SLOWER, IDLE))
+
+    task, rng = setup("meta")[0].task, np.random.default_rng(0)
+    policy = load_victim(swerves_when_flanked, task.scenario.highway, batched=True).policy
+    player, explored, random = Player(task, policy, batched=True), Ledger(rng), Ledger(rng)
+    explorer, team = Explorer(player, explored.valid, rng), teams.random_lawful(rng)
+    for _ in range(12):
+        played = explorer.play(256, team)
+        explored.enter(played, crashes := judge(task, played), "exploration")
+        explorer.learn(played, crashes)
+        gaps = np.diff(played.starts.x)
+        assert 30 - 1e-3 <= gaps.min() <= gaps.max() <= 50 + 1e-3
+        assert not played.states.charges.any()
+        played = player.play(team, draw_starts(task.scenario, 256, rng))
+        random.enter(played, judge(task, played), "random")
+
+    def swerves(ledger):
+        return sum(count for look, count in ledger.valid.counts.items() if look[0] == "side")
+
+    assert swerves(explored) >= 10 * max(swerves(random), 1)
