@@ -52,6 +52,11 @@ class Rollout(NamedTuple):
     def ended(self) -> Array:
         return self.terminated | self.truncated
 
+    @property
+    def metrics(self) -> dict[str, Array]:
+        """The entries of `info` that can be averaged. A tuple is a record for other uses."""
+        return {name: x for name, x in self.info.items() if not isinstance(x, tuple)}
+
 
 _Record = tuple[Observation, Memory, dict[str, Array], Step]
 

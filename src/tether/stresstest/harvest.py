@@ -19,7 +19,7 @@ from tether.stresstest.ledger import Ledger
 from tether.stresstest.playing import Episodes, Player, Recorded, batch_width, in_full_precision
 from tether.stresstest.teams import scripted
 
-_LOG = "_log"
+_LOG = "log"
 _MOST_BATCHES_WAITING = 8
 _NEAR_MISS_M = 4.0
 

@@ -133,7 +133,7 @@ def _moves(columns: list[np.ndarray], contact: np.ndarray, scenario: Scenario) -
         already = np.pad(doing[:, :-1], ((0, 0), (1, 0)))
         moves[doing & (~already | (sign * target_speed > 0))] = move
     moves[target_lane != 0] = _CHANGED_LANE
-    age_s = (contact[:, None] - np.arange(moves.shape[1])) * frame_s
+    age_s = (contact[:, None] - np.arange(speed.shape[1])) * frame_s
     return np.where((age_s > 0) & (age_s <= conventions.witness_window_s + 1e-9), moves, 0)
 
 

@@ -87,7 +87,7 @@ def _play(
         ended = np.asarray(rollout.ended)
         counted = ended & (ended.cumsum(axis=0) <= owed)
         owed -= counted.sum(axis=0)
-        finished.append(take(jax.device_get((rollout.totals, dict(rollout.info))), counted))
+        finished.append(take(jax.device_get((rollout.totals, rollout.metrics)), counted))
         if np.max(collector.tally.length) > max(env.spec.horizon or 0, _ENDLESS_STEPS):
             raise InputError(
                 f"an episode has not ended in {_ENDLESS_STEPS:,} steps. Add a time limit."

@@ -184,5 +184,4 @@ def _episode_metrics(rollout: Rollout, spec: EnvSpec, costs: tuple[Limit, ...]) 
         else:
             means = mean(measure(rollout.totals, limit, spec)[0])
         metrics[f"cost/{limit.name}"] = means.max()
-    public = {name: values for name, values in rollout.info.items() if not name.startswith("_")}
-    return metrics | {f"task/{name}": mean(values).mean() for name, values in public.items()}
+    return metrics | {f"task/{name}": mean(values).mean() for name, values in rollout.metrics.items()}

@@ -61,7 +61,8 @@ def choose(observation: Array, config: HighwayConfig) -> Array:
         follower_speed = jnp.where(ahead > 0, speed, their_speed)
         may_merge = rivals & (gap < _HEADWAY_S * follower_speed + _MERGE_S * nearing)
         exists = (lane + side >= 0) & (lane + side < config.lanes_count)
-        return exists & ~(in_the_way | may_merge).any() & (fastest_level(target) > level)
+        free = exists & ~(in_the_way | may_merge).any()
+        return jnp.logical_and(free, fastest_level(target) > level)
 
     settled = (jnp.abs(y - centre) < 0.3) & (jnp.abs(drift) < 0.5)
     clear = (room[now] | ~claims(y, WIDTH + 1) | (ahead < 0)).all() | (now == 0)
