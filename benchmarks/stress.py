@@ -21,9 +21,14 @@ RUNS = {
     "masks": ["perfect", "--scenario", "published", "--rule-masks"],
     "macpo": PUBLISHED,
     **{name: [*PUBLISHED, "--algorithm", name] for name in ("cpo", "trpo", "hatrpo", "mappo-lag")},
-    "careful": ["careful"],
+    "python": [f"{Path(__file__).parents[1] / 'examples/driver.py'}:drive"],
     "idm": ["idm"],
 }
+FIGURES = (
+    "crash_rate", "clean_crash_rate", "fault_rate", "valid_failure_rate", "valid_failures",
+    "too_late_failures", "failure_kinds", "layouts_solved", "episodes_to_solve", "cases",
+    "unrepeatable_cases",
+)  # fmt: skip
 
 
 def measure(arguments: list[str], folder: Path) -> dict[str, object]:
@@ -42,24 +47,34 @@ def measure(arguments: list[str], folder: Path) -> dict[str, object]:
     first, *_, last = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
     steps, cpu_s = (last[key] - first[key] for key in ("steps", "cpu_seconds"))
     goal = "fault_rate" if summary["goal"] == "fault" else "clean_crash_rate"
-    keys = "crash_rate", "clean_crash_rate", "fault_rate", "layouts_solved", "episodes_to_solve"
     return {
-        **{key: summary[key] for key in (*keys, "cases", "unrepeatable_cases") if key in summary},
+        **{key: summary[key] for key in FIGURES if key in summary},
+        "kinds_confirmed": sum(kind["confirmed"] is True for kind in summary["kinds"]),
+        "report_kib": (out / "report.html").stat().st_size // 2**10,
         "baselines": {name: rates[goal] for name, rates in summary["baselines"].items()},
         "costs": {name: round(cost["mean"], 4) for name, cost in summary["costs"].items()},
         "wall_s": round(wall),
         "compile_s": round(summary["compile_seconds"]),
         "peak_mib": usage.ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10),
         "cpu_s": round(usage.ru_utime + usage.ru_stime),
-        "training_steps_per_cpu_s": round(steps / cpu_s),
+        "search_steps_per_cpu_s": round(steps / cpu_s),
     }
 
 
-def confirmed(run: Path) -> int:
-    """How many of the saved cases crash in the real highway-env."""
-    command = [*TETHER, "replay", str(run), "--in-highway-env", "--json"]
-    lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-    return sum(json.loads(line)["crashed"] for line in lines)
+def replay(folder: Path, count: int, *flags: str) -> dict[str, float]:
+    """Replay cases spread evenly over the run's, with a compilation cache of their own."""
+    lines, some = (folder / "run/cases.jsonl").read_text().splitlines(), folder / "some.jsonl"
+    some.write_text("".join(lines[n * len(lines) // count] + "\n" for n in range(count)))
+    began = time.perf_counter()
+    done = subprocess.run(
+        [*TETHER, "replay", str(some), "--json", *flags],
+        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": tempfile.mkdtemp(dir=folder)},
+        capture_output=True,
+        text=True,
+    )
+    wall = time.perf_counter() - began
+    crashed = sum(json.loads(line)["crashed"] for line in done.stdout.splitlines())
+    return {"cases": count, "crashed": crashed, "wall_s": round(wall, 1)}
 
 
 def main() -> None:
@@ -79,7 +94,8 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 figures = measure([*runs[name], "--seed", seed, *extra], Path(folder))
                 if name == "aac":
-                    figures["crash_in_highway_env"] = confirmed(Path(folder, "run"))
+                    figures["replay"] = replay(Path(folder), 1000)
+                    figures["in_highway_env"] = replay(Path(folder), 200, "--in-highway-env")
             print(json.dumps({"run": name, "seed": int(seed), **figures}), flush=True)
 
 

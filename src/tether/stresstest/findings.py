@@ -56,10 +56,9 @@ class CaseWriter:
         candidates = [*evaluated, *self._from_search()]
         wanted = [one for one in self._again(candidates) if one]
         rest = [one for one in wanted if one.crash.fault or scenario.goal == "crash"]
-        too_late = [index for index, one in enumerate(rest) if _is_too_late(one)]
-        too_late = sorted(too_late, key=lambda index: len(rest[index].script.actions))
-        late_shown = [rest[index] for index in too_late[:_TOO_LATE_SHOWN]]
-        rest = [one for index, one in enumerate(rest) if index not in too_late[:_TOO_LATE_SHOWN]]
+        too_late = [one for one in rest if one.crash.fault and not one.crash.valid]
+        late_shown = [too_late[kind[0]] for kind in by_kind(too_late, scenario)[:_TOO_LATE_SHOWN]]
+        rest = [one for one in rest if not any(one is other for other in late_shown)]
 
         smallest = [shrunk[kind[0]] for kind in kinds]
         shown = [*smallest, *late_shown]
@@ -152,7 +151,3 @@ def replay_command(cases: Path, victim: str, batched: bool, *flags: str) -> str:
 
 def _is_valid(failure: Failure | None) -> bool:
     return bool(failure and failure.crash.valid)
-
-
-def _is_too_late(failure: Failure) -> bool:
-    return failure.crash.fault and not failure.crash.valid

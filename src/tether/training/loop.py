@@ -184,4 +184,6 @@ def _episode_metrics(rollout: Rollout, spec: EnvSpec, costs: tuple[Limit, ...]) 
         else:
             means = mean(measure(rollout.totals, limit, spec)[0])
         metrics[f"cost/{limit.name}"] = means.max()
-    return metrics | {f"task/{name}": mean(values).mean() for name, values in rollout.metrics.items()}
+    return metrics | {
+        f"task/{name}": mean(values).mean() for name, values in rollout.metrics.items()
+    }
