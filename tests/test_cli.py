@@ -26,11 +26,12 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "victims.py").write_text(VICTIMS)
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/config.json").write_text('{"lanes_count": 3}')
+    (tmp_path / "page.html").write_text("<!doctype html>")
     (tmp_path / "typo.yaml").write_text("step: {max_kll: 0.1}")
 
 
 def run(capsys, line):
-    status = main(line.replace("DATA", str(DATA)).split())
+    status = main(line.replace("DATA", str(DATA)).replace("LONG", "n" * 300).split())
     return status, *capsys.readouterr()
 
 
@@ -72,7 +73,23 @@ def run(capsys, line):
         ("stress idm --out mine --overwrite", "its config.json would be lost"),
         ("stress idm --highway_config x", "Did you mean '--highway-config'"),
         ("train cpo highway-attack --centralized", "Did you mean '--centralised'"),
-        ("replay . --junit victims.py", "which is not XML"),
+        ("replay . --junit victims.py", "which is not JUnit XML"),
+        ("replay . --junit page.html", "which is not JUnit XML"),
+        ("replay . --junit mine", "no ordinary file"),
+        ("replay . --gif mine", "no ordinary file"),
+        ("replay . --gif same --junit same", "the same file"),
+        ("stress idm --sweep 1,1e308", "sweep: level 1e+308"),
+        ("stress \x1b[2J.zip", "cannot read ?[2J.zip"),
+        ("stress LONG.zip", "name too long"),
+        ("stress LONG.py:act", "name too long"),
+        ("stress idm --out LONG", "name too long"),
+        ("stress idm --from LONG", "name too long"),
+        ("stress idm --config LONG.json", "name too long"),
+        ("replay LONG", "name too long"),
+        ("replay . --gif LONG", "name too long"),
+        ("export . --openscenario LONG", "name too long"),
+        ("compare LONG LONG", "name too long"),
+        ("eval LONG", "name too long"),
         ("train macpo highway-atack", "Did you mean 'highway-attack'"),
         ("train macpo highway-attack --discount 1.5", "between 0 and 1"),
         ("train macpo highway-attack --step.max-kl -1", "max_kl: must be above 0"),

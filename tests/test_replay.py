@@ -13,6 +13,7 @@ from PIL import Image, ImageSequence
 import tether
 from tether.cli import main
 from tether.errors import InputError
+from tether.stresstest.gate import outcome
 
 from support.cases import IDLE, attacker, background, case, victim, write
 from support.traces import recorded_batches
@@ -21,6 +22,7 @@ ONNX = str(Path(__file__).parent / "data/q-values.onnx")
 AT_FAULT = case(victim(100, 1), attacker(130, 1, 20))
 RAMMED = case(attacker(70, 1, 30), victim(100, 1, 20))
 CLEAR = case(victim(100, 1), attacker(130, 0, 20))
+STEERED = {"highway": {"action": {"type": "ContinuousAction"}}}
 
 
 @pytest.fixture
@@ -79,6 +81,7 @@ def test_json_and_junit_hold_every_case_in_order(tmp_path, idler, capsys):
     assert [result["crashed"] for result in results] == [False, True, True]
     assert [step["victim_action"] for step in results[0]["steps"]] == [IDLE] * 20
     (suite,) = ElementTree.parse(junit).getroot()
+    assert main(["replay", str(path), "--victim", idler, "--junit", str(junit)]) == 1
     assert (suite.get("name"), suite.get("tests"), suite.get("failures")) == (str(path), "3", "1")
     assert [[child.tag for child in each] for each in suite] == [[], ["skipped"], ["failure"]]
 
@@ -92,6 +95,17 @@ def test_the_gate_tells_fixed_kinds_from_those_still_failing(tmp_path, idler, ca
     assert ["[red]one", "1", "0", "0"] in rows
     assert ["two?", "1", "1", "0"] in rows
     assert ElementTree.parse(junit).find(".//testcase[failure]").get("name") == "line 2: two?"
+
+
+def test_neither_reversing_into_a_car_nor_leaving_the_road_passes_the_gate(tmp_path):
+    path = write(tmp_path / "c.jsonl", case(attacker(100, 1, 20), victim(400, 1), scenario=STEERED))
+    backs, leaves, stays = (
+        tether.replay(path, lambda _, action=action: action)[0]
+        for action in ([-1, 0], [0, 0.05], [0, 0])
+    )
+    assert (backs["contact"]["side"], backs["verdicts"]["at_fault"]) == ("rear", True)
+    outcomes = [outcome(result, strict=False).value for result in (backs, leaves, stays)]
+    assert outcomes == ["failed", "inconclusive", "passed"]
 
 
 def test_one_line_can_be_replayed_and_animated(tmp_path, idler):
@@ -130,7 +144,7 @@ def test_exported_background_cars_stop_following_their_paths_at_the_contact(tmp_
     assert [float(line[-2].get("time")) for line in paths] == [result["contact"]["time_s"]] * 3
 
 
-def test_a_run_from_before_witnesses_still_replays_and_compares():
+def test_a_run_from_before_witnesses_still_replays_and_compares(tmp_path):
     old = Path(__file__).parent / "data/stress-format-1"
     stored = [json.loads(line) for line in (old / "cases.jsonl").read_text().splitlines()]
     for result, record in zip(tether.replay(old), stored, strict=True):
@@ -140,6 +154,12 @@ def test_a_run_from_before_witnesses_still_replays_and_compares():
     summary = json.loads((old / "summary.json").read_text())
     assert (run["fault_rate"], run["valid_failure_rate"]) == (summary["fault_rate"], None)
     assert main(["compare", str(old), str(old)]) == 0
+
+    config = json.loads((old / "config.json").read_text())
+    config["task_options"]["scenario"]["starts"]["background"] = 20
+    (shutil.copytree(old, tmp_path / "crowded") / "config.json").write_text(json.dumps(config))
+    with pytest.warns(UserWarning, match="different scenarios"):
+        assert not tether.compare(old, tmp_path / "crowded")["same_scenario"]
 
 
 def test_a_better_victim_passes_the_case(tmp_path):
@@ -199,6 +219,11 @@ def test_cases_play_the_same_in_the_real_highway_env(tmp_path, name, observation
         ({"format": 1}, "'scenario' is missing"),
         (CLEAR | {"scenario": "town"}, "scenario: unknown scenario"),
         (CLEAR | {"victim": "gone.zip"}, "victim: cannot read"),
+        (CLEAR | {"victim": "a\0.zip"}, "victim: cannot use"),
+        (CLEAR | {"scenario": STEERED}, "needs DiscreteMetaAction"),
+        (CLEAR | {"scenario": {"conventions": {"witness_clear_s": 1e9}}}, "at most 600"),
+        (CLEAR | {"scenario": {"highway": {"simulation_frequency": 1e308}}}, "above 10,000 Hz"),
+        pytest.param('{"format": ' + "1" * 5000 + "}", "thousands of digits", id="long-number"),
         (CLEAR | {"actions": [[1], [1, 1]]}, "actions: row 2"),
         (CLEAR | {"actions": [[5]]}, "from 0 to 4"),
         (case(victim(100, 1), attacker(104, 1)), "start: cars 1 and 2 overlap"),

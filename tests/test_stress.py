@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import tether
 from tether.cli import main
@@ -20,7 +21,9 @@ from tether.store import RunFolder
 from tether.stresstest import teams
 from tether.stresstest.layouts import solve_layouts
 from tether.stresstest.playing import Episodes, Player, draw_starts
+from tether.stresstest.search import _earlier_team
 from tether.stresstest.selection import Shortlist
+from tether.training.config import read_config
 
 from support.cases import SLOWER
 
@@ -135,8 +138,12 @@ def test_a_sweep_repeats_the_test_under_wider_limits(tmp_path):
     with pytest.warns(UserWarning, match="different scenarios"):
         tether.compare(tmp_path, tmp_path / rude["path"])
 
+    RunFolder(tmp_path / "sweep/mine", "", overwrite=False).open({"tether": "0"})
     RunFolder(tmp_path, "", overwrite=True).open({"tether": "0"})
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["config.json", "metrics.jsonl"]
+    left = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*"))
+    assert left == [
+        top + name for top in ("", "sweep/mine/") for name in ("config.json", "metrics.jsonl")
+    ]
 
 
 def test_a_single_agent_preset_is_centralised_on_the_published_task(tmp_path):
@@ -157,6 +164,17 @@ def test_a_single_agent_preset_is_centralised_on_the_published_task(tmp_path):
     again = tether.stress("following", algorithm="cpo", **options).summary
     assert all(again[key] == summary[key] for key in ("costs", "funnel", "baselines", "intervals"))
     assert lines(tmp_path / "again/cases.jsonl") == lines(tmp_path / "cases.jsonl")
+
+
+def test_attackers_stored_in_format_1_can_start_a_search(tmp_path):
+    old = Path(__file__).parent / "data/stress-format-1"
+    config = read_config(old)
+    task = Highway(load_scenario(config.task_options["scenario"]), "following")
+    team = _earlier_team(old, task, config, RunFolder(tmp_path, "", overwrite=False))
+    stored = safetensors.numpy.load_file(old / "policy.safetensors")
+    assert (
+        team.actors["attackers"].network.weights[0] == stored["actors/attackers/network/weights/0"]
+    ).all()
 
 
 def test_random_attackers_break_no_rule_and_use_every_action():

@@ -1,9 +1,12 @@
-"""The two ways in which Tether refuses to go on, and helpers for wording them."""
+"""The two ways in which Tether refuses to go on, and helpers for raising and wording them."""
 
 import difflib
 import importlib
+import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
 
@@ -31,6 +34,23 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
     if nearest:
         return InputError(f"unknown {what} {name!r}. Did you mean {nearest[0]!r}?")
     return InputError(f"unknown {what} {name!r}. Choose from: {', '.join(names) or 'nothing'}.")
+
+
+def usable_path(source: str | os.PathLike[str]) -> Path:
+    """A user's path, which may not exist but can be asked about without an exception."""
+    try:
+        Path(source).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or "it is no file's name"
+        raise InputError(f"cannot use {source}: {reason}. Check the path.") from None
+    return Path(source)
+
+
+def printable(text: object) -> str:
+    """A user's text, which must not drive the terminal."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text))
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tether.cli.parser import build_parser
-from tether.errors import InputError, RunStopped
+from tether.errors import InputError, RunStopped, printable
 
 BAD_INPUT, STOPPED, INTERRUPTED = 2, 3, 130
 
@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _say(message: str) -> None:
-    print(f"tether: {message}", file=sys.stderr)
+    print(f"tether: {printable(message)}", file=sys.stderr)
 
 
 def _fail(status: int, message: str) -> int:

@@ -3,16 +3,15 @@
 import json
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, TextIO
 
 from tether.cli import reports, stress_reports
 from tether.cli.settings import describe_settings, parse_limits, parse_settings, parse_sweep
-from tether.errors import InputError
+from tether.errors import InputError, usable_path
 from tether.presets import PRESETS, preset_name
 from tether.settings import to_data
 from tether.stresstest import compare, export, replay, stress
-from tether.stresstest.gate import Outcome, outcome, write_junit
+from tether.stresstest.gate import Outcome, junit_path, outcome, write_junit
 from tether.stresstest.tuning import stress_defaults
 from tether.training import evaluate, train
 from tether.training.config import Config, layered
@@ -61,10 +60,9 @@ def run_eval(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 
 
 def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
-    junit = Path(options.junit) if options.junit else None
-    existing = junit.read_bytes() if junit and junit.is_file() else b""
-    if existing and not existing.lstrip().startswith(b"<"):
-        raise InputError(f"--junit would overwrite {junit}, which is not XML. Give another file.")
+    junit = junit_path(options.junit) if options.junit else None
+    if junit and options.gif and junit.resolve() == usable_path(options.gif).resolve():
+        raise InputError("--junit and --gif name the same file. Give each its own.")
     results = replay(
         options.cases,
         options.victim,

@@ -128,7 +128,7 @@ def _add_replay(commands: Any) -> None:
     _add_case_flags(flag)
     flag("--in-highway-env", action="store_true", help="drive in the installed highway-env")
     flag("--junit", metavar="FILE", help="write the results as JUnit XML")
-    flag("--strict", action="store_true", help="fail on any crash, whoever is at fault")
+    flag("--strict", action="store_true", help="fail on inconclusive cases too")
     flag("--gif", metavar="FILE", help="animate the first case that crashes")
 
 

@@ -1,6 +1,5 @@
 """Stress tests, replays and comparisons as people read them in a terminal."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tether.cli.reports import plain_table, show_costs
+from tether.errors import printable
 from tether.store.folder import CASES, FINDINGS, REPORT
 from tether.stresstest import StressResult
 from tether.stresstest.findings import replay_command
@@ -50,10 +50,11 @@ def show_stress(result: StressResult, out: TextIO) -> None:
             f"Layouts solved: {summary['layouts_solved']} of 81, in {took or 2000} episodes."
         )
     _show_findings(screen, summary)
-    screen.print(f"\nReport: {result.path / REPORT}")
+    screen.print(f"\nReport: {printable(result.path / REPORT)}")
     if summary["cases"]:
         file = result.path / (FINDINGS if summary["kinds"] else CASES)
-        screen.print(f"Replay: {replay_command(file, summary['victim'], summary['batched'])}")
+        command = replay_command(file, summary["victim"], summary["batched"])
+        screen.print(f"Replay: {printable(command)}")
 
 
 def show_replays(results: Sequence[Mapping[str, Any]], strict: bool, out: TextIO) -> None:
@@ -109,7 +110,7 @@ def show_comparison(comparison: Mapping[str, Any], out: TextIO) -> None:
 
 
 def show_export(files: Sequence[Path], out: TextIO) -> None:
-    console(out).print(f"Wrote {_counted(len(files), 'scenario')} to {files[0].parent}.")
+    console(out).print(f"Wrote {_counted(len(files), 'scenario')} to {printable(files[0].parent)}.")
 
 
 def _show_findings(screen: Console, summary: Mapping[str, Any]) -> None:
@@ -171,5 +172,4 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _text(text: str) -> Text:
-    """Text from a file must not drive the terminal."""
-    return Text(re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", text))
+    return Text(printable(text))

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tether.errors import InputError, located, unknown
+from tether.errors import InputError, located, unknown, usable_path
 
 
 def load_object(reference: str) -> Any:
@@ -16,7 +16,7 @@ def load_object(reference: str) -> Any:
     source, _, name = reference.rpartition(":")
     if not source or not name:
         raise InputError(f"{reference!r} names no object. Write file.py:name or module:name.")
-    found: Any = _run_file(Path(source)) if _is_file(source) else _import(source)
+    found: Any = _run_file(usable_path(source)) if _is_file(source) else _import(source)
     for part in name.split("."):
         if not hasattr(found, part):
             own = [key for key in dir(found) if key[0] != "_" and callable(getattr(found, key))]

@@ -11,13 +11,13 @@ from typing import Any
 
 import yaml
 
-from tether.errors import InputError, located
+from tether.errors import InputError, located, usable_path
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
     """The text of a UTF-8 or UTF-16 file, with plain line ends."""
     try:
-        raw = Path(path).read_bytes()
+        raw = usable_path(path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     encoding = "utf-8-sig"
@@ -56,6 +56,10 @@ def parse_json(text: str) -> Any:
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in text.strip() else ""
         problem = f"not valid JSON at {line}column {error.colno} ({error.msg}). Correct it there."
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError("a number has thousands of digits. Shorten it.") from None
     try:
         tree = ast.parse(text.strip(), mode="eval")
         data = ast.literal_eval(tree)
@@ -97,5 +101,5 @@ def _parse_yaml(text: str) -> Any:
 def _parse_toml(text: str) -> Any:
     try:
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise InputError(f"not valid TOML: {error}. Correct it there.") from None

@@ -10,12 +10,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tether.errors import InputError, located
+from tether.errors import InputError, located, usable_path
 from tether.settings import Count, convert
 
 CONFIG, METRICS, POLICY = "config.json", "metrics.jsonl", "policy.safetensors"
 SUMMARY, CASES, FINDINGS, REPORT = "summary.json", "cases.jsonl", "findings.jsonl", "report.html"
 SWEEP = "sweep"
+_LEVEL_MARK = ".sweep-level"
 _OWN_FILES = METRICS, POLICY, SUMMARY, CASES, FINDINGS, REPORT, CONFIG
 
 
@@ -41,6 +42,19 @@ def write_atomically(path: Path, content: bytes) -> None:
         aside.unlink(missing_ok=True)
 
 
+def check_output(source: str | os.PathLike[str], flag: str, sort: str, opening: bytes) -> Path:
+    """A place to write to. A file there is replaced only if the pattern `opening` begins it."""
+    path = usable_path(source)
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is no ordinary file. Choose another {flag}.")
+    if path.exists() and path.stat().st_size:
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if re.match(opening, file.read(1024)):
+                return path
+        raise InputError(f"{flag} would overwrite {path}, which is not {sort}. Give another file.")
+    return path
+
+
 def write_output(path: Path, content: bytes, flag: str) -> None:
     """Write a file whose place the user chose with `flag`."""
     try:
@@ -55,9 +69,22 @@ class RunFolder:
     """Checks the place at once, but touches nothing until `open`, so bad input costs no old run."""
 
     def __init__(self, out: str | os.PathLike[str] | None, label: str, overwrite: bool) -> None:
-        self.path = _fresh_path(label) if out is None else Path(out)
-        self._overwrite = overwrite and out is not None
+        self.path = _fresh_path(label) if out is None else usable_path(out)
+        self._overwrite, self._is_level = overwrite and out is not None, False
         self._check()
+
+    def level(self, name: str) -> "RunFolder":
+        """The folder for one level of this run's sweep, which goes when this run is overwritten."""
+        path = self.path / SWEEP / name
+        if any((path / own).exists() for own in _OWN_FILES):
+            raise InputError(f"{path} holds another run. Move it, or choose another --out.")
+        folder = RunFolder(path, "", overwrite=True)
+        folder._is_level = True
+        return folder
+
+    def replaces(self, run: Path) -> bool:
+        """Whether opening this folder may remove that run."""
+        return run.resolve() in [path.resolve() for path in (self.path, *_levels(self.path))]
 
     def _check(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -82,6 +109,8 @@ class RunFolder:
                 _clear(self.path)
             (self.path / METRICS).touch(exist_ok=False)
             self.write_json(CONFIG, config)
+            if self._is_level:
+                (self.path / _LEVEL_MARK).touch()
         except OSError as error:
             raise InputError(
                 f"cannot write to {self.path}: {error.strerror}. Choose another --out."
@@ -98,13 +127,20 @@ class RunFolder:
 
 def _clear(run: Path) -> None:
     """Remove a run's own files, those of its sweep included."""
-    levels = [path for path in (run / SWEEP).glob("*") if _is_run(path) and not path.is_symlink()]
+    levels = _levels(run)
     for folder in (*levels, run):
-        for name in _OWN_FILES:
+        for name in (*_OWN_FILES, _LEVEL_MARK):
             (folder / name).unlink(missing_ok=True)
     for folder in (*levels, run / SWEEP) if levels else ():
         with contextlib.suppress(OSError):  # It holds files of the user's.
             folder.rmdir()
+
+
+def _levels(run: Path) -> list[Path]:
+    if not _is_run(run) or (run / SWEEP).is_symlink():
+        return []
+    marks = (run / SWEEP).glob(f"*/{_LEVEL_MARK}")
+    return [mark.parent for mark in marks if not mark.parent.is_symlink()]
 
 
 def _is_run(folder: Path) -> bool:

@@ -16,7 +16,7 @@ from tether.envs.highway import SCENARIOS, Scenario, Start, parse_scenario
 from tether.envs.highway.cars import LENGTH, ROAD_LENGTH, TOP_SPEED
 from tether.envs.highway.config import IDLE
 from tether.envs.highway.scenario import MOST_ATTACKERS, MOST_BACKGROUND
-from tether.errors import InputError, located
+from tether.errors import InputError, located, usable_path
 from tether.film import Role
 from tether.settings import (
     Count,
@@ -122,7 +122,7 @@ def _stored(scenario: Scenario) -> Any:
 
 def cases_path(source: str | os.PathLike[str]) -> Path:
     """A run folder stands for its cases file."""
-    return Path(source, CASES) if Path(source).is_dir() else Path(source)
+    return Path(source, CASES) if usable_path(source).is_dir() else Path(source)
 
 
 def read_cases(path: Path, line: int | None = None) -> list[Case]:

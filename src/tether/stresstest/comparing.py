@@ -2,10 +2,13 @@
 
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from tether.errors import InputError, located
+from tether.envs.highway.config import Kinematics
+from tether.envs.highway.scenario import Scenario, parse_scenario
+from tether.errors import InputError, located, usable_path
 from tether.settings import Rule, Share, Whole, convert, parse_json, read_text, tidy_keys
 from tether.store import check_format
 from tether.store.folder import SUMMARY
@@ -23,9 +26,8 @@ def compare(*runs: str | os.PathLike[str]) -> dict[str, Any]:
     """What `tether compare --json` prints. A figure that a run did not record is None."""
     if len(runs) < 2:
         raise InputError("give at least two runs of `tether stress` to compare.")
-    columns = [_column(Path(run)) for run in runs]
-    scenarios = [_comparable(read_config(Path(run)).task_options.get("scenario")) for run in runs]
-    alike = all(_agree(scenario, scenarios[0]) for scenario in scenarios)
+    columns = [_column(usable_path(run)) for run in runs]
+    alike = len({_scenario(Path(run)) for run in runs}) == 1
     if not alike:
         warnings.warn(
             "these runs had different scenarios, so their rates differ too.", stacklevel=2
@@ -72,15 +74,9 @@ def _column(folder: Path) -> dict[str, Any]:
         }
 
 
-def _comparable(scenario: Any) -> Any:
+def _scenario(folder: Path) -> Scenario:
     """What a victim sees is its own affair, and no difference between the tests."""
-    if isinstance(scenario, dict) and isinstance(scenario.get("highway"), dict):
-        return scenario | {"highway": scenario["highway"] | {"observation": None}}
-    return scenario
-
-
-def _agree(first: Any, second: Any) -> bool:
-    """On the keys that both have: a later release may record more."""
-    if isinstance(first, dict) and isinstance(second, dict):
-        return all(_agree(first[key], second[key]) for key in first.keys() & second.keys())
-    return bool(first == second)
+    stored = read_config(folder).task_options.get("scenario")
+    with located(f"{folder}: scenario"):
+        scenario = parse_scenario(stored)
+    return replace(scenario, highway=replace(scenario.highway, observation=Kinematics()))

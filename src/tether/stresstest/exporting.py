@@ -10,7 +10,7 @@ import numpy as np
 from tether import exports
 from tether.envs.highway import Highway, Scenario
 from tether.envs.highway.cars import ROAD_LENGTH
-from tether.errors import InputError, import_extra
+from tether.errors import InputError, import_extra, usable_path
 from tether.film import Film, Motion
 from tether.store.folder import write_output
 from tether.stresstest.cases import Case, cases_path, read_cases
@@ -34,7 +34,7 @@ def export(
 
     Only background cars react to the victim, so only cases that have some load it.
     """
-    path, folder = cases_path(cases), Path(openscenario)
+    path, folder = cases_path(cases), usable_path(openscenario)
     chosen = read_cases(path, line)
     import_extra("scenariogeneration", "openscenario")
     files = {case.line: folder / f"case-{case.line:04}.xosc" for case in chosen}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from tether.store.folder import write_output
+from tether.store.folder import check_output, write_output
 
 
 class Outcome(enum.Enum):
@@ -19,7 +19,7 @@ class Outcome(enum.Enum):
 
 def outcome(result: Mapping[str, Any], strict: bool) -> Outcome:
     """Recorded attackers do not react, so a crash that is not the victim's fault proves nothing."""
-    if not result["crashed"]:
+    if not result["crashed"] and not result["left_road"]:
         return Outcome.PASSED
     return Outcome.FAILED if strict or result["verdicts"]["at_fault"] else Outcome.INCONCLUSIVE
 
@@ -27,7 +27,7 @@ def outcome(result: Mapping[str, Any], strict: bool) -> Outcome:
 def explain(result: Mapping[str, Any]) -> str:
     verdicts = result["verdicts"]
     if not result["crashed"]:
-        return "no crash"
+        return "no crash, but the victim left the road" if result["left_road"] else "no crash"
     timing = ", avoidable" if verdicts["avoidable"] else ", already too late"
     return (
         f"crash at decision {len(result['steps'])}, "
@@ -45,6 +45,10 @@ def by_kind(
     for result in sorted(results, key=lambda result: result["kind"] is None):
         tallies.setdefault(result["kind"], Counter())[outcome(result, strict)] += 1
     return tallies
+
+
+def junit_path(source: str) -> Path:
+    return check_output(source, "--junit", "JUnit XML", rb"(?s)\W*(\?xml.*?\?>\W*)?testsuite")
 
 
 def write_junit(path: Path, name: str, results: Sequence[Mapping[str, Any]], strict: bool) -> None:

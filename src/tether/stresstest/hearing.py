@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tether.envs.highway import Highway
+from tether.envs.highway.cars import LANE_WIDTH
 from tether.envs.highway.config import MetaAction
 from tether.film import Film
 from tether.stresstest.cases import Case
@@ -45,11 +46,18 @@ class Hearing(NamedTuple):
             "line": self.case.line,
             "kind": self.case.kind,
             "crashed": self.crash is not None,
+            "left_road": self._left_road(),
             "verdicts": self.verdicts,
             "contact": self._contact(),
             "witness": self._witness(),
             "steps": self._steps(),
         }
+
+    def _left_road(self) -> bool:
+        """Its centre, before any crash."""
+        end = self.length + (self.crash is None)
+        lane = self.episodes.states.cars.y[:end, self.row, self.task.victim] / LANE_WIDTH
+        return bool(((lane < -0.5) | (lane > self.task.scenario.highway.lanes_count - 0.5)).any())
 
     def _contact(self) -> dict[str, Any] | None:
         if not self.crash:

@@ -8,8 +8,8 @@ from typing import Any
 
 from tether import exports
 from tether.envs.highway import DRIVERS, Highway, Scenario
-from tether.errors import InputError, located
-from tether.store.folder import write_output
+from tether.errors import InputError, located, usable_path
+from tether.store.folder import check_output, write_output
 from tether.stresstest.cases import Case, cases_path, read_cases
 from tether.stresstest.confirming import in_highway_env as drive_in_highway_env
 from tether.stresstest.gate import explain
@@ -34,8 +34,8 @@ def replay(
     first.
     """
     path = cases_path(cases)
-    if gif is not None and Path(gif).is_file() and Path(gif).read_bytes()[:3] not in (b"GIF", b""):
-        raise InputError(f"--gif would overwrite {gif}, which is not a GIF. Give another file.")
+    if gif is not None:
+        check_output(gif, "--gif", "a GIF", b"GIF")
     batches = with_victims(read_cases(path, line), path, victim, batched)
     results = []
     for batch, driver in batches:
@@ -75,7 +75,11 @@ def with_victims(
         else:
             with located(f"{path}, line {batch[0].line}: victim"):
                 victims[scenario.highway, name] = _stored_victim(batch[0], path.parent)
-    return [(batch, victims[scenario.highway, name]) for (scenario, name), batch in batches.items()]
+    pairs = [(batch, victims[road.highway, name]) for (road, name), batch in batches.items()]
+    for batch, driver in pairs:
+        with located(f"{path}, line {batch[0].line}"):
+            Highway(batch[0].scenario, driver.driver)
+    return pairs
 
 
 def _stored_victim(case: Case, folder: Path) -> Victim:
@@ -88,7 +92,7 @@ def _stored_victim(case: Case, folder: Path) -> Victim:
     if case.victim.lower() not in DRIVERS:
         # Cases travel with their victim, so look beside them as well.
         places = [Path(case.victim), folder / case.victim, folder / Path(case.victim).name]
-        source = next((place for place in places if place.exists()), places[0])
+        source = next((place for place in places if usable_path(place).exists()), places[0])
     victim = load_victim(source, case.scenario.highway)
     if case.victim_sha256 not in (None, victim.sha256):
         warnings.warn(f"{victim.name} has changed since these cases were found.", stacklevel=4)

@@ -1,5 +1,6 @@
 """`tether.stress`: check what was asked for, then run a trial for each set of limits."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,12 +10,12 @@ from typing import Annotated, Any
 from tether.envs.central import central_spec
 from tether.envs.highway import VICTIM, Highway, Scenario, load_scenario
 from tether.envs.highway.scenario import Goal, Source
-from tether.errors import InputError, located
+from tether.errors import InputError, located, printable, usable_path
 from tether.nn import Policy
 from tether.settings import Count, Rule, Settings, build, to_data
 from tether.spec import Limit, LimitKind
 from tether.store import RunFolder, read_policy
-from tether.store.folder import POLICY, SWEEP
+from tether.store.folder import POLICY
 from tether.stresstest.hunt import sized
 from tether.stresstest.sweeping import Sweep, SweepSource, level
 from tether.stresstest.trial import Trial
@@ -79,23 +80,28 @@ def stress(
     """
     chosen = layered(stress_defaults(algorithm), config, None, settings, steps=steps, seed=seed)
     given: dict[str, object] = {"scenario": scenario, "episodes": episodes, "explore": explore}
-    given["from_run"] = None if from_run is None else os.fspath(from_run)
+    given["from_run"] = from_run and str(Path(from_run).absolute())
     options = build(
         _Options, {**chosen.task_options, **{k: v for k, v in given.items() if v is not None}}
     )
     road = load_scenario(options.scenario, highway_config, goal, rule_masks)
     target = load_victim(victim, road.highway, batched)
     folder = RunFolder(out, f"stress-{Path(target.name).stem}", overwrite)
-    if Path(target.name) == (folder.path / POLICY).resolve():
+    if Path(target.name).name == POLICY and folder.replaces(Path(target.name).parent):
         raise InputError(f"the victim is the policy in {folder.path}. Choose another --out.")
     task = Highway(road, target.driver, central=chosen.centralised)
     share = EXPLORE[road.goal] if options.explore is None else options.explore
     chosen = sized(with_limits(chosen, task.spec, limit, limit_kind, None), share)
     levels = Sweep.of(sweep, chosen.limits)
+    for value in levels.values if levels else ():
+        assert levels
+        with located(f"sweep: level {value:g}"):
+            road.with_limits(levels.limits(value, chosen.limits))
     first = None
-    if options.from_run is not None:
+    if options.from_run:
         with located("--from"):
-            first = _earlier_team(Path(options.from_run), task, chosen, folder)
+            first = _earlier_team(usable_path(options.from_run), task, chosen, folder)
+        console(quiet=quiet).print(f"Starting from the attackers of {printable(options.from_run)}")
 
     def trial(base: Scenario, limits: tuple[Limit, ...], place: RunFolder) -> Trial:
         limited = replace(task, scenario=base.with_limits(limits))
@@ -110,8 +116,8 @@ def stress(
         limits, step, path = levels.limits(value, chosen.limits), main, "."
         if limits != chosen.limits:
             console(quiet=quiet).print(f"\nSweep: {levels.name} {value:g}")
-            path = f"{SWEEP}/{levels.name}-{value:.12g}"
-            place = RunFolder(folder.path / path, "", overwrite)
+            place = folder.level(f"{levels.name}-{value:.12g}")
+            path = place.path.relative_to(folder.path).as_posix()
             step = trial(main.task.scenario, limits, place)
             team = step.run(team)
         # Each level is published at once, so that a sweep which is stopped keeps what it has.
@@ -123,7 +129,7 @@ def stress(
 
 
 def _earlier_team(run: Path, task: Highway, config: Config, out: RunFolder) -> Policy:
-    if run.resolve() == out.path.resolve():
+    if out.replaces(run):
         raise InputError(f"{run} would be overwritten by this run. Choose another --out.")
     if not (run / POLICY).is_file() or (earlier := read_config(run)).task != STRESS_TASK:
         raise InputError(f"{run} holds no attackers. Give the folder of a run of `tether stress`.")
@@ -134,8 +140,8 @@ def _earlier_team(run: Path, task: Highway, config: Config, out: RunFolder) -> P
     for name in ("centralised", "actor", "normalise_observations"):
         if getattr(earlier, name) != getattr(config, name):
             raise InputError(
-                f"the setting {name} of {run} differs from this run's. Add "
-                f"--algorithm {earlier.algorithm} --config {run / 'config.json'}."
+                f"{run} ran {earlier.algorithm} with the setting {name} = "
+                f"{json.dumps(to_data(getattr(earlier, name)))}. Give this run the same."
             )
     spec = replace(task.spec, groups=groups)
     wanted = central_spec(spec) if config.centralised else spec

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from tether.envs.central import central_observation, team_actions
-from tether.errors import InputError, unknown
+from tether.errors import InputError, unknown, usable_path
 from tether.nn import Policy
 from tether.nn.policy import Memory
 from tether.spec import Actions, EnvSpec, Observation
@@ -101,7 +100,7 @@ class TrainedPolicy:
 
 def load(path: str | os.PathLike[str], *, seed: int | None = None) -> TrainedPolicy:
     """The policy of a run folder, or of a policy file. Loading runs no code of the task's."""
-    path = Path(path)
+    path = usable_path(path)
     return TrainedPolicy(read_policy(path if path.is_file() else path / POLICY), seed)
 
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from tether.envs import Centralised
-from tether.errors import InputError, located
+from tether.errors import InputError, located, usable_path
 from tether.nn import Policy
 from tether.ops.trees import take
 from tether.rollout import Tally, begin, collect
@@ -42,7 +42,7 @@ def evaluate(
         episodes = convert(episodes, Count)
     with located("seed"):
         seed = convert(seed, Seed)
-    config, saved = read_config(Path(run)), read_policy(Path(run) / POLICY)
+    config, saved = read_config(usable_path(run)), read_policy(Path(run) / POLICY)
     if task is None and config.task == STRESS_TASK:
         raise InputError(f"{run} is a stress test. Its summary.json holds the evaluation.")
     source = task or config.task

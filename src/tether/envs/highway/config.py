@@ -130,6 +130,8 @@ class HighwayConfig(Settings):
     ego_spacing: Positive = 1.5
 
     def check(self) -> None:
+        if self.simulation_frequency > 10_000:
+            raise InputError("simulation_frequency is above 10,000 Hz. Lower it.")
         if self.frames < 1:
             raise InputError("policy_frequency is above simulation_frequency. Lower it.")
         if (self.initial_lane_id or 0) >= self.lanes_count:

@@ -18,6 +18,7 @@ from tether.envs.highway.scenario import Conventions, Scenario
 
 # Seconds are summed frame by frame, and rounding must not tip a sum over its allowance.
 _ROUNDING = 1e-4
+_REVERSING_M_S = 0.5
 _WIDEST_MARGIN_M, _FORESIGHT_S, _SIDEWAYS_WEIGHT = 50.0, 0.5, 3.0
 
 
@@ -178,7 +179,8 @@ def _blame(record: Record, cars: Cars, outline: _Outline, conventions: Conventio
     lane = record.cut_in_lane[:, None]
     recent = record.cut_in_age_s[:, None] <= conventions.cut_in_blame_s + _ROUNDING
     cut_off = recent & (record.leftmost <= lane) & (lane <= record.rightmost)
-    front_to_rear = jnp.where(offsets(cars.x) > 0, ~cut_off.T, cut_off)
+    as_leader = cut_off | (outline.vx[:, None] < -_REVERSING_M_S)
+    front_to_rear = jnp.where(offsets(cars.x) > 0, ~as_leader.T, as_leader)
 
     side = jnp.sign(offsets(cars.y))
     to_go = (cars.target_lane * LANE_WIDTH - cars.y)[:, None] * side

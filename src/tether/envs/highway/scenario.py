@@ -110,6 +110,11 @@ class Conventions(Settings):
     manoeuvre_acceleration: Positive = 1.0
     """A car has braked or sped up if its speed changed faster than this, in m/s²."""
 
+    def check(self) -> None:
+        for name in ("witness_window_s", "witness_clear_s"):
+            if getattr(self, name) > 600:
+                raise InputError(f"{name}: must be at most 600.")
+
 
 @dataclass(frozen=True)
 class Scenario(Settings):

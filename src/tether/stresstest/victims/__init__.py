@@ -9,7 +9,7 @@ from pathlib import Path
 from tether.envs import FixedPolicy
 from tether.envs.highway import DRIVERS, Driver
 from tether.envs.highway.config import HighwayConfig
-from tether.errors import InputError, located, unknown
+from tether.errors import InputError, located, unknown, usable_path
 from tether.hosts import load_object, reference_to, resolved_reference
 from tether.store.folder import POLICY
 from tether.stresstest.victims.onnx import OnnxVictim
@@ -43,7 +43,8 @@ class Victim:
 
 def is_code(name: str) -> bool:
     """Whether loading this victim would run Python."""
-    return ":" in name and Path(name).suffix.lower() not in _READERS and not Path(name).is_dir()
+    is_data = Path(name).suffix.lower() in _READERS or os.path.isdir(name)  # noqa: PTH112
+    return ":" in name and not is_data
 
 
 def load_victim(source: object, config: HighwayConfig, batched: bool = False) -> Victim:
@@ -62,7 +63,7 @@ def load_victim(source: object, config: HighwayConfig, batched: bool = False) ->
             resolved_reference(name), policy=python_victim(load_object(name), config, batched)
         )
 
-    path = Path(name, POLICY) if Path(name).is_dir() else Path(name)
+    path = Path(name, POLICY) if usable_path(name).is_dir() else Path(name)
     read = _READERS.get(path.suffix.lower())
     if path.suffix.lower() == ".py":
         raise InputError(f"say which function or class of {name} drives, as in {name}:act.")
