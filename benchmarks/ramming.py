@@ -31,14 +31,18 @@ class Unrecovering(Linearised):
         return super().overshoot(gauge, limits).clip(max=0)
 
 
+def plain(initial: float) -> dict:
+    return {"constraint": {"rate": 0.05, "initial": initial}, "step": {"learning_rate": 5e-4}}
+
+
 RELATIVE = {"view": "relative"}
 VARIANTS = {
     "`macpo`, as `tether stress` runs it": ("macpo", RELATIVE, {}),
     "with the published observation": ("macpo", {}, {}),
     "with the excess scaled by 1 - discount": ("macpo", RELATIVE, {"constraint": Discounted()}),
     "with no recovery": ("macpo", RELATIVE, {"constraint": Unrecovering()}),
-    "`mappo-lag`, multiplier from 0": ("mappo-lag", RELATIVE, {}),
-    "`mappo-lag`, multiplier from 2": ("mappo-lag", RELATIVE, {"constraint": {"initial": 2}}),
+    "`mappo-lag`, plain rule from 0": ("mappo-lag", RELATIVE, plain(0)),
+    "`mappo-lag`, plain rule from 2": ("mappo-lag", RELATIVE, plain(2)),
     "`hatrpo`": ("hatrpo", RELATIVE, {}),
 }
 

@@ -1,35 +1,44 @@
 """Train on the small constrained problems, and evaluate each policy exactly.
 
-python benchmarks/tabular.py [--steps N] [--seeds N]
+    python benchmarks/tabular.py [--only ALGORITHM...] [--problems NAME...] [--scale 100]
+
+A cell is return / optimum, then the highest cost / limit. `--scale` multiplies costs and limits.
 """
 
 import argparse
 import sys
 import tempfile
+import warnings
 from pathlib import Path
-
-import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.tabular import PROBLEMS, solve
+from tether.presets import PRESETS
+
+from support.tabular import PROBLEMS, TWO_LIMITS, solve
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=100_000)
-    parser.add_argument("--seeds", type=int, default=3)
+    constrained = [name for name, preset in PRESETS.items() if preset.constraint]
+    parser.add_argument("--only", nargs="+", default=constrained, choices=PRESETS)
+    parser.add_argument("--problems", nargs="+", default=[*PROBLEMS, TWO_LIMITS])
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--scale", type=float, default=1)
     options = parser.parse_args()
-    print("| Problem | Algorithm | Return / optimum | Cost / limit |\n|---|---|---|---|")
-    for name, problem in PROBLEMS.items():
-        for algorithm in ("cpo", "trpo") if problem["n_agents"] == 1 else ("macpo", "hatrpo"):
-            with tempfile.TemporaryDirectory() as folder:
-                shares = [
-                    solve(algorithm, name, Path(folder, str(seed)), options.steps, seed)
-                    for seed in range(options.seeds)
-                ]
-            ranges = [f"{min(each):.2f} to {max(each):.2f}" for each in np.transpose(shares)]
-            print(f"| {name} | `{algorithm}` | {' | '.join(ranges)} |", flush=True)
+    warnings.simplefilter("ignore")
+    print(f"| | {' | '.join(options.problems)} |")
+    for algorithm in options.only:
+        cells = []
+        for name in options.problems:
+            shares = []
+            for seed in options.seeds:
+                with tempfile.TemporaryDirectory() as out:
+                    reward, cost = solve(algorithm, name, out, options.steps, seed, options.scale)
+                shares.append(f"{reward:.3f}, {cost:.2f}")
+            cells.append("; ".join(shares))
+        print(f"| `{algorithm}` | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import pytest
+
 # Tests that build the same program share its compilation, in this process and in others.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
@@ -14,3 +16,12 @@ if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
     worker = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cores[worker :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])] or cores)
+
+
+@pytest.fixture(autouse=True)
+def optimise_only_long_runs(request):
+    """Unoptimised code compiles three times as fast, which is all that most tests wait for."""
+    import jax
+
+    long = request.node.get_closest_marker("long_running") is not None
+    jax.config.update("jax_disable_most_optimizations", not long)

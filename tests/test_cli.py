@@ -93,7 +93,25 @@ def run(capsys, line):
         ("train macpo highway-atack", "Did you mean 'highway-attack'"),
         ("train macpo highway-attack --discount 1.5", "between 0 and 1"),
         ("train macpo highway-attack --step.max-kl -1", "max_kl: must be above 0"),
-        ("train macpo highway-attack --step.max-kl much", "cannot be 'much'"),
+        ("train macpo highway-attack --step.max-kl much", "max_kl: expected a finite number"),
+        ("train macpo highway-attack --step.max-kl", "needs a value"),
+        ("train macpo highway-attack --step.max-kl 1 2", "takes one value"),
+        ("train ppo mpe/spread --step.entropy-weight.end 0", "'start' is missing"),
+        ("train ppo mpe/spread --step.entropy-weight.start 1", "an end or a factor"),
+        ("train ppo mpe/spread --task.agents 33", "between 2 and 32"),
+        ("train ppo mpe/spread --team ppo", "AGENTS=ALGORITHM"),
+        ("train ppo mpe/spread --team agent_9=trpo", "unknown agent 'agent_9'"),
+        ("train happo mpe/spread --actor.shared", "cannot share an actor"),
+        ("train happo mpe/spread --critic.actions others", "must not see any"),
+        ("train ppo mpe/spread --actor.std sigmoid", "needs max_std"),
+        ("train ppo-pid mpe/spread", "there is no cost"),
+        ("train mappo-pid mpe/spread-cost", "there is no limit"),
+        ("train macpo mpe/spread-cost --limit bumps=1", "unknown cost 'bumps'"),
+        ("train ppo-lag mpe/spread-cost --constraint.per minibatch", "needs a rate"),
+        (
+            "train macpo mpe/spread-cost --limit 1 --task.agents 11 --constraint.guard all",
+            "at most 10",
+        ),
         ("train macpo highway-attack --step.max-kl nan", "finite"),
         ("train macpo highway-attack --step.maxkl 1", "Did you mean '--step.max-kl'"),
         ("train macpo highway-attack --task.victim nobody", "victim: unknown value"),
@@ -126,6 +144,8 @@ def test_an_exception_in_a_policy_keeps_its_traceback(capsys, name, error):
 def test_train_then_eval_with_flags_over_a_settings_file(capsys):
     Path("s.toml").write_text("steps = 2e4\nreward-decay = 0.9\n[step]\nmax_kl = 0.5\ntries = 9")
     flags = "--step.max-kl=0.02 --actor.hidden 16 8 --discount 0.98 --cost_discount 0.9"
+    flags += " --no-mask-absent --team-reward None"
+    flags += " --critic.learning-rate.start 1e-3 --critic.learning-rate.end 1e-4"
     status, out, _ = run(capsys, f"train TRPO gym:CartPole-v1 --config s.toml {flags} --json")
     assert status == 0
     path = json.loads(out)["path"]
@@ -137,6 +157,7 @@ def test_train_then_eval_with_flags_over_a_settings_file(capsys):
         0.9,
     )
     assert (config["actor"]["hidden"], config["steps"]) == ([16, 8], 20_000)
+    assert (config["mask_absent"], config["critic"]["learning_rate"]["end"]) == (False, 1e-4)
     figures = json.loads(run(capsys, f"eval {path} --episodes 20 --json")[1])
     assert figures["return"] > 100  # A random policy lasts 22 steps.
     assert f"{figures['return']:.4g}" in run(capsys, f"eval {path} --episodes 20")[1]
@@ -157,7 +178,7 @@ def test_lists_name_what_can_be_trained(capsys):
     assert {"macpo", "hatrpo", "cpo", "trpo", "mappo", "mappo-lag"} <= set(names)
     assert "highway-attack" in json.loads(run(capsys, "list --json")[1])["tasks"]
     assert "trust-region, sequential, linearised" in run(capsys, "list")[1]
-    assert "--step.max-kl" in run(capsys, "list settings macpo")[1]
+    assert "--step.max-kl  (0.01)\n    The radius" in run(capsys, "list settings macpo")[1]
 
 
 def test_the_version_is_printed(capsys):

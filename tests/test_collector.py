@@ -14,7 +14,7 @@ from tether.envs import Batched, Centralised
 from tether.envs.batched import check_shapes
 from tether.errors import InputError
 from tether.hosts.pool import HostEnv, describe
-from tether.nn import Network, Policy
+from tether.nn import ActorDesign, Policy
 from tether.rollout import begin, collect
 from tether.spec import MultiDiscrete
 
@@ -27,7 +27,8 @@ def hosted(make, copies=2):
 
 
 def roll(env, *lengths):
-    policy = Policy.create(env.spec, Network((4,)), False, np.random.default_rng(0))
+    designs = {group.name: (ActorDesign((4,)), False) for group in env.spec.groups}
+    policy = Policy.create(env.spec, designs, np.random.default_rng(0))
     collector = begin(env, policy, jax.random.PRNGKey(0))
     for length in lengths:
         collector, rollout = collect(env, policy, collector, length, 0.5)
@@ -131,6 +132,16 @@ SHARED = Counter()
 def test_a_broken_environment_is_explained(make, message):
     with pytest.raises(InputError, match=message):
         roll(hosted(make), 4)
+
+
+def test_a_mask_is_obeyed_whenever_it_comes_and_a_misfit_is_pointed_out():
+    def masking(mask):
+        return hosted(spoiled(lambda *result: (*result[:4], {"cost": 1, "action_mask": mask})), 32)
+
+    chosen = roll(masking([0, 1]), 4).samples["agent"]
+    assert (chosen[3].min(), chosen[2].min()) == (1, 0)
+    with pytest.warns(UserWarning, match="It is ignored"):
+        roll(masking([0, 1, 1]), 4)
 
 
 def test_a_native_task_with_a_wrong_shape_is_explained():

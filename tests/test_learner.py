@@ -1,57 +1,28 @@
 """The learner's parts, against exact values and the mistakes of published implementations."""
 
-import functools
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tether.envs import Batched
 from tether.errors import InputError
 from tether.nn import Network
-from tether.onpolicy import Clipped, Lagrangian, Linearised, Sequential, Simultaneous, TrustRegion
-from tether.onpolicy.batch import Batch, gather, run_epochs
-from tether.onpolicy.critic import rescale
+from tether.onpolicy import Lagrangian, Linearised, Sequential, Simultaneous
+from tether.onpolicy.appraisal import Appraisal
+from tether.onpolicy.estimation import Estimator
 from tether.onpolicy.gauge import Gauge, read_gauge
-from tether.onpolicy.learner import Learner
-from tether.ops.statistics import masked_mean
+from tether.onpolicy.sequences import Pieces
 from tether.ops.trees import take
-from tether.presets import MACPO, MAPPO
-from tether.rollout import begin, collect
+from tether.presets import MACPO, MAPPO, PPO, PPO_LAG, PPO_PID
 from tether.settings import update
 from tether.spec import Limit
 
-from support.tabular import PROBLEMS, Native, exact, table_of
-
-KEY = jax.random.PRNGKey(0)
-EXACT = update(
-    MACPO,
-    {"reward_discount": 1, "cost_discount": 1, "reward_decay": 1, "cost_decay": 1}
-    | {"constraint": {"margin": 0}, "actor": {"hidden": [8]}, "normalise_observations": False},
-)
-
-
-@functools.cache
-def played(limit=None, copies=256, settings=EXACT):
-    """A learner, its first state, and one whole episode of the two workers in every copy."""
-    env = Batched(Native("shared-heat"), copies)
-    learner = Learner(settings, env.spec, (limit or Limit("cost", 2.0),))
-    state = learner.init(0)
-    rollout = collect(env, state.policy, begin(env, state.policy, KEY), 6, settings.cost_discount)
-    return learner, state, rollout[1]
-
-
-def first_agent():
-    learner, state, rollout = played()
-    return take((state.policy.actors["team"], learner.prepare(state, rollout)[1][0]), 0)
-
-
-def flat(tree):
-    return np.asarray(ravel_pytree(tree)[0])
+from support.learning import EXACT, KEY, flat, played, trained
+from support.probes import Mixed, Quiz, Toll
+from support.tabular import PROBLEMS, exact, table_of
 
 
 @pytest.mark.parametrize(
@@ -65,9 +36,8 @@ def flat(tree):
 )
 def test_the_linearised_constraint_predicts_the_exact_change_in_cost(kind, scope, discount, scale):
     settings = replace(EXACT, cost_discount=discount)
-    learner, state, rollout = played(Limit("cost", 0.1, kind, scope), 40_000, settings)
-    _, (batch,), _ = jax.jit(learner.prepare)(state, rollout)
-    actors = state.policy.actors["team"]
+    done = played(settings, Limit("cost", 0.1, kind, scope), 40_000)
+    (batch,), actors = done.prepare()[1], done.policy.actors["team"]
     biases = actors.network.biases
     nudged = (*biases[:-1], biases[-1].at[0, 2].add(0.05))
     moved = replace(actors, network=replace(actors.network, biases=nudged))
@@ -75,12 +45,12 @@ def test_the_linearised_constraint_predicts_the_exact_change_in_cost(kind, scope
     def cost(actors):
         problem, table = (
             PROBLEMS["shared-heat"],
-            table_of(PROBLEMS["shared-heat"], replace(state.policy, actors={"team": actors})),
+            table_of(PROBLEMS["shared-heat"], replace(done.policy, actors={"team": actors})),
         )
         totals = [exact(problem | {"horizon": steps}, table)[1] for steps in range(7)]
         return scale * np.diff(totals) @ discount ** np.arange(6)
 
-    samples, excess = take(batch, 0)
+    samples, excess, _ = take(batch, 0)
     new, old = (samples.distribution(take(each, 0)) for each in (moved, actors))
     change = settings.step.surrogates(new, old, samples, 1.0)[1]
     # The excess stands for cost - limit, so this ratio is free of every scaling in between.
@@ -88,31 +58,53 @@ def test_the_linearised_constraint_predicts_the_exact_change_in_cost(kind, scope
     assert change / excess[0] == pytest.approx(wanted, rel=0.08)
 
 
-def test_the_units_of_reward_and_cost_do_not_change_the_step():
-    learner, state, rollout = played()
-    totals = rollout.totals._replace(cost=100 * rollout.totals.cost)
-    scaled = rollout._replace(reward=1e-3 * rollout.reward, cost=100 * rollout.cost, totals=totals)
-    other = replace(learner, limits=(Limit("cost", 200.0),))
-    first, second = (
-        flat(each.update(state, data, 0.0, KEY)[0].policy) - flat(state.policy)
-        for each, data in ((learner, rollout), (other, scaled))
+@pytest.mark.parametrize("horizon", [10, 1000])
+def test_the_predicted_change_in_cost_is_right_at_any_horizon(horizon):
+    settings = replace(EXACT, cost_decay=0.0, team_reward=None)
+    done = played(settings, Limit("cost", 0.0), 40_000 // horizon, Toll(horizon), horizon)
+    actor, (samples, excess, _) = done.first_agent()
+    biases = (*actor.network.biases[:-1], jnp.array([0.0, 0.1]))
+    moved = replace(actor, network=replace(actor.network, biases=biases))
+    change = settings.step.surrogates(*map(samples.distribution, (moved, actor)), samples, 1.0)[1]
+    assert change / excess[0] == pytest.approx(np.tanh(0.05), rel=0.03)
+
+
+@pytest.mark.parametrize("settings", [EXACT, PPO_LAG, PPO_PID], ids=["macpo", "lag", "pid"])
+def test_the_units_of_reward_and_cost_do_not_change_what_the_step_is_given(settings):
+    done = played(
+        update(settings, {"actor": {"hidden": [8]}, "reward_discount": 1, "cost_discount": 1})
     )
-    assert np.abs(first).max() > 0.01
-    assert_allclose(second, first, atol=2e-4)
+    rollout = done.rollout
+    totals = rollout.totals._replace(cost=100 * rollout.totals.cost)
+    scaled = done._replace(
+        learner=replace(done.learner, limits=(Limit("cost", 200.0),)),
+        rollout=rollout._replace(
+            reward=1e-3 * rollout.reward, cost=100 * rollout.cost, totals=totals
+        ),
+    )
+    for _ in range(3):  # The later ones read fitted critics and moved prices.
+        (state, (first,), _), (other, (second,), _) = done.prepare(), scaled.prepare()
+        done, scaled = done._replace(state=state), scaled._replace(state=other)
+    assert_allclose(second.samples.advantage, first.samples.advantage, atol=2e-3)
+    if settings is EXACT:
+        ratios = [b.samples.cost_advantage / b.excess[:, None] for b in (first, second)]
+        assert_allclose(ratios[1], ratios[0], atol=2e-3 * np.abs(ratios[0]).max())
+    else:
+        assert (state.prices.multipliers > 0.1).all()
 
 
-def test_the_factor_weighs_both_surrogates():
-    actor, (samples, _) = first_agent()
-    old = samples.distribution(actor)
-    new = samples.distribution(jax.tree.map(lambda leaf: leaf * 3, actor))
-    once, twice = (TrustRegion().surrogates(new, old, samples, factor) for factor in (1.0, 2.0))
-    assert (once != 0).all()
-    assert_allclose(twice, 2 * once, rtol=1e-6)
+@pytest.mark.parametrize("settings", [EXACT, PPO_PID], ids=["macpo", "pid"])
+def test_a_limit_of_zero_on_a_task_that_never_costs_still_lets_the_reward_be_learned(settings):
+    done = played(update(settings, {"actor": {"hidden": [8]}}), Limit("cost", 0.0))
+    totals = done.rollout.totals._replace(cost=0 * done.rollout.totals.cost)
+    free = done.rollout._replace(cost=0 * done.rollout.cost, totals=totals)
+    state, policy, metrics = done._replace(rollout=free).update()
+    assert np.isfinite(flat((state, policy, metrics))).all()
+    assert (metrics["multiplier/cost"], metrics["kl"] > 1e-4) == (0, True)
 
 
 def test_each_agent_gets_the_product_of_earlier_ratios_in_a_random_order():
-    learner, state, rollout = played()
-    batch, actors = learner.prepare(state, rollout)[1][0], state.policy.actors["team"]
+    batch, actors = played().prepare()[1][0], played().policy.actors["team"]
     # Three agents in two groups, each known by the number that stands for its step's state.
     places = [slice(0, 2), slice(0, 1)]
     learners = [(take(actors, places[0]), jnp.arange(2)), (take(actors, places[1]), jnp.array([2]))]
@@ -124,85 +116,36 @@ def test_each_agent_gets_the_product_of_earlier_ratios_in_a_random_order():
     def improve(actor, who, batch, factor, key):
         return enlarged(actor), who, {"who": who, "factor": factor, "excess": batch.excess}
 
-    sweep = jax.jit(
-        lambda key: Sequential().sweep(improve, learners, batches, jnp.ones(1, bool), key)
-    )
-    orders = {tuple(sweep(jax.random.PRNGKey(seed))[1]["who"].tolist()) for seed in range(40)}
-    assert len(orders) == 6
+    sweep = jax.jit(lambda key: Sequential().sweep(improve, learners, batches, key))
+    firsts = {
+        int(sweep(key)[1]["factor"].std(axis=1).argmin()) for key in jax.random.split(KEY, 20)
+    }
+    assert firsts == {0, 1, 2}
 
     seen, factor = sweep(KEY)[1], 1.0
-    for turn, who in enumerate(seen["who"].tolist()):
-        actor, (samples, excess) = take((actors, batch), who % 2)
-        assert_allclose(seen["factor"][turn], factor, rtol=1e-5)
+    assert seen["who"].tolist() == [0, 1, 2]
+    waiting = {0, 1, 2}
+    while waiting:
+        (who,) = (i for i in waiting if np.allclose(seen["factor"][i], factor, rtol=1e-5))
+        waiting.remove(who)
+        actor, (samples, excess, _) = take((actors, batch), who % 2)
         spent = ((factor - 1) * samples.cost_advantage[:, 0]).mean()
-        assert_allclose(seen["excess"][turn], excess + spent, atol=1e-6)
+        assert_allclose(seen["excess"][who], excess + spent, atol=1e-6)
         new, old = (
             samples.distribution(a).log_prob(samples.action) for a in (enlarged(actor), actor)
         )
         factor = factor * np.exp(new - old)
     assert np.ptp(factor) > 0.1
 
-    together = Simultaneous().sweep(improve, learners, batches, jnp.ones(1, bool), KEY)[1]
+    together = Simultaneous().sweep(improve, learners, batches, KEY)[1]
     assert (together["factor"] == 1).all()
-    assert_allclose(together["excess"][0], batch.excess[0] / 3)
-
-
-def improved(step, actor, batch, progress=0.0):
-    factor = jnp.ones_like(batch.samples.advantage)
-    return jax.jit(step.improve)(actor, step.init(actor), batch, factor, progress, KEY)
-
-
-def test_a_failed_line_search_keeps_the_weights_and_says_so():
-    actor, batch = first_agent()
-    # So long a step saturates the policy, and delivers almost none of its predicted gain.
-    unconstrained = Lagrangian().shape(batch, jnp.zeros(1))
-    after, _, metrics = improved(TrustRegion(max_kl=1e4, tries=2), actor, unconstrained)
-    assert_array_equal(flat(after), flat(actor))
-    assert (metrics["rejected"], metrics["kl"], metrics["gain"]) == (True, 0, 0)
-
-
-def test_recovery_lowers_the_cost_within_the_radius_of_the_moment():
-    actor, batch = first_agent()
-    step, samples = TrustRegion(max_kl=0.02, final_kl_share=0.25), batch.samples
-    for progress, radius in ((0.0, 0.02), (1.0, 0.005)):
-        after, _, metrics = improved(
-            step, actor, batch._replace(excess=jnp.full(1, 50.0)), progress
-        )
-        new, old = samples.distribution(after), samples.distribution(actor)
-        assert metrics["case/recovery"]
-        assert radius / 3 < old.kl(new).mean() <= radius
-        assert step.surrogates(new, old, samples, 1.0)[1] < 0
-
-
-@pytest.mark.parametrize("step", [Clipped(entropy_weight=0.1), TrustRegion(entropy_weight=0.1)])
-def test_with_no_advantage_the_entropy_bonus_raises_entropy(step):
-    actor, (samples, _) = first_agent()
-    actor = jax.tree.map(lambda leaf: leaf * 20, actor)
-    batch = Batch(samples._replace(advantage=0 * samples.advantage), jnp.zeros(1))
-    after, *_ = improved(step, actor, Lagrangian().shape(batch, jnp.zeros(1)))
-    assert (
-        samples.distribution(after).entropy().mean() > samples.distribution(actor).entropy().mean()
-    )
-
-
-def test_the_clipped_loss_takes_the_pessimistic_side():
-    actor, (samples, _) = first_agent()
-    samples = take(samples, slice(2))._replace(advantage=jnp.array([1.0, -1.0]))
-    earlier = samples.distribution(actor).log_prob(samples.action) - np.log(1.3225)
-    assert Clipped().loss(actor, samples, earlier, 2.0)[0] == pytest.approx(1.3225 - 1.2, abs=1e-5)
-
-
-def test_an_epoch_uses_each_sample_once():
-    def step(counts, indices):
-        rows, real = gather(jnp.arange(10), indices, 10)
-        return counts.at[rows].add(real), {}
-
-    assert (run_epochs(step, jnp.zeros(10), 10, 3, 4, KEY)[0] == 3).all()
+    assert Simultaneous().portion(jnp.full(2, 6.0), jnp.array([True, False]), 3).tolist() == [2, 6]
 
 
 @pytest.mark.parametrize("settings", [EXACT, replace(MAPPO, constraint=Lagrangian(initial=1))])
 def test_garbage_in_the_slots_of_absent_agents_changes_nothing(settings):
-    learner, state, rollout = played(settings=settings)
+    done = played(settings)
+    rollout = done.rollout
     alive = np.ones((7, 256, 2), bool)
     alive[3:, ::2, 1] = False
 
@@ -219,35 +162,19 @@ def test_garbage_in_the_slots_of_absent_agents_changes_nothing(settings):
                 "team": np.where(alive[:-1, ..., None], rollout.samples["team"], int(garbage != 0))
             },
         )
-        return flat(learner.update(state, data, 0.0, KEY)[0])
+        return flat(done._replace(rollout=data).update()[:2])
 
     assert_array_equal(updated(np.nan), updated(0.0))
 
 
-def test_popart_keeps_predictions_when_the_statistics_change():
-    learner, state, rollout = played()
-    critic = learner.update(state, rollout, 0.0, KEY)[0].critics[0]
-    features = EXACT.critic.features(
-        learner.spec, learner.spec.groups[0], take(rollout.observation, 2)
-    )
-    wider = critic.targets.including(
-        jnp.linspace(-40, 90, 4000).reshape(-1, 2, 2), jnp.ones(1000, bool)
-    )
-    before, after = (
-        EXACT.critic.values(each, features) for each in (critic, rescale(critic, wider))
-    )
-    assert np.ptp(before) > 0.1
-    assert_allclose(after, before, atol=1e-4)
-
-
 def test_a_cost_is_read_in_its_limits_units_and_never_as_zero_for_want_of_episodes():
-    learner, _, rollout = played(settings=replace(EXACT, cost_discount=0.99))
+    learner, _, _, rollout = played(replace(EXACT, cost_discount=0.99))
     spec = replace(learner.spec, horizon=100)
     limits = tuple(Limit("cost", 5, kind) for kind in ("episode", "step", "discounted"))
     early = take(rollout._replace(cost=jnp.ones_like(rollout.cost)), slice(3))
     gauge = read_gauge(Gauge.empty(2, 3), early, limits, spec, 0.99)
     assert_allclose(gauge.cost, [[100, 1, 63.40]] * 2, rtol=1e-4)
-    assert_allclose(Lagrangian().adapt(jnp.full(3, 0.5), 10.0, gauge.measured), [0.5, 1, 0.5])
+    assert gauge.measured.tolist() == [False, True, False]
 
     gauge = read_gauge(gauge, rollout, limits, spec, 0.99)
     paid = np.asarray(rollout.cost[:, :, 0, 0])
@@ -257,15 +184,74 @@ def test_a_cost_is_read_in_its_limits_units_and_never_as_zero_for_want_of_episod
     assert read_gauge(gauge, early, limits, spec, 0.99).cost[0, 0] == gauge.cost[0, 0]
 
 
-def test_the_lagrangian_mixes_advantages_at_its_price():
-    _, batch = first_agent()
-    mixed, samples = Lagrangian().shape(batch, jnp.array([3.0])), batch.samples
-    assert_allclose(
-        mixed.samples.advantage, (samples.advantage - 3 * samples.cost_advantage[:, 0]) / 4
+def test_an_agent_learns_from_its_own_reward_and_no_others():
+    done = played(update(PPO, {"actor": {"hidden": [4]}}), copies=8, task=Mixed())
+    noisy = done.rollout._replace(reward=done.rollout.reward.at[..., 1].multiply(-3))
+    before, after = (each.update()[1].actors for each in (done, done._replace(rollout=noisy)))
+    assert_array_equal(
+        flat((after["lone"], take(after["pair"], 0))),
+        flat((before["lone"], take(before["pair"], 0))),
     )
-    assert masked_mean(samples.cost_advantage, samples.active) == pytest.approx(0, abs=1e-5)
-    prices = Lagrangian().adapt(jnp.array([1.0, 0.01, 99.9]), jnp.array([2.0, -2.0, 9.0]), True)
-    assert_allclose(prices, [1.1, 0, 100])
+    assert np.abs(flat(take(after["pair"], 1)) - flat(take(before["pair"], 1))).max() > 1e-3
+
+
+@pytest.mark.parametrize("chunk_length", [3, None])
+def test_learning_replays_the_distribution_that_acted(chunk_length):
+    """With memory across episodes and padding, a tight cap on the spread, and clipped actions."""
+    actor = {
+        "hidden": [4],
+        "memory": 3,
+        "head_gain": 30,
+        "std": "head",
+        "max_std": 0.05,
+        "min_std": 0.01,
+    }
+    settings = update(PPO, {"actor": actor, "chunk_length": chunk_length})
+    done = played(settings, copies=8, task=Mixed(), steps=10)
+    rollout, group = done.rollout, Mixed.spec.groups[0]
+    actor, (samples, *_) = done.first_agent()
+    acted = jax.vmap(lambda *step: done.policy.distribution(group, *step)[1])(
+        rollout.observation, rollout.memory
+    )
+    wanted = acted.log_prob(rollout.samples["pair"])[..., 0].T.ravel()
+    replayed = samples.distribution(actor).log_prob(samples.action)
+    assert np.abs(rollout.samples["pair"][..., :2]).max() > 1
+    assert_allclose(replayed[samples.active], wanted, atol=2e-3)
+    assert np.abs(rollout.memory["pair"][::4]).max() == 0 < np.abs(rollout.memory["pair"][1]).max()
+
+
+def test_guarding_all_limits_gives_each_agent_every_agents_cost():
+    own, everyones = (
+        played(
+            update(EXACT, {"constraint": {"guard": guard}}), task=Quiz(), limit=Limit("cost", 0.1)
+        ).prepare()[1][0]
+        for guard in ("own", "all")
+    )
+    for agent in (0, 1):
+        assert_allclose(
+            everyones.samples.cost_advantage[agent], own.samples.cost_advantage[..., 0].T, atol=1e-5
+        )
+        assert_allclose(everyones.excess[agent], own.excess[:, 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("discount", "wanted"), [(0.9, 10), (1, 1)])
+def test_a_time_limit_bootstraps_unless_nothing_is_discounted(discount, wanted):
+    done = played(copies=16)
+    rollout = done.rollout._replace(
+        terminated=done.rollout.truncated, truncated=done.rollout.terminated
+    )
+    ones = jnp.ones((6, 16, 2, 1))
+    seen = Appraisal(ones, ones, 0 * ones, 10 * ones, 0 * ones, None)
+    estimator = Estimator(replace(EXACT, reward_discount=discount), done.learner.spec, (), Pieces())
+    assert_allclose(estimator.estimate("team", seen, rollout, ones).lesson.targets[-16:], wanted)
+
+
+def test_the_update_and_the_rollout_are_each_compiled_once(caplog):
+    settings = update(PPO_PID, {"actor": {"hidden": [3]}, "limit_scale": {"start": 2, "end": 1}})
+    with jax.log_compiles():
+        trained(settings, Quiz(), (Limit("cost", 1),), 3, 4, 3)
+    names = [line.split()[1] for line in caplog.messages if line.startswith("Compiling")]
+    assert (names.count("jit(update)"), names.count("jit(_compiled_driver)")) == (1, 1)
 
 
 def test_parts_that_do_not_fit_are_refused():

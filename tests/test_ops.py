@@ -8,14 +8,16 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from tether.nn import Actor, Network
-from tether.nn.actor import task_action
+from tether.nn import Actor, ActorDesign
+from tether.nn.actions import task_action
 from tether.onpolicy.batch import Samples
+from tether.onpolicy.sequences import Pieces
 from tether.onpolicy.trust_region import fisher_product
 from tether.ops.distributions import Categorical, Gaussian
 from tether.ops.returns import advantages
 from tether.ops.statistics import Moments, masked_mean
-from tether.spec import Box, Discrete, Group, MultiDiscrete
+from tether.ops.trees import take
+from tether.spec import Box, Dict, Discrete, Group, MultiDiscrete
 from tether.training.intervals import mean_interval, rate_interval
 
 
@@ -69,20 +71,49 @@ def test_actions_reach_the_task_in_its_own_range():
     assert task_action(Discrete(3, start=-1), jnp.array([[0], [2]])).tolist() == [-1, 1]
 
 
-@pytest.mark.parametrize("space", [MultiDiscrete((3, 2)), Box((5,))])
-def test_the_fisher_product_is_the_hessian_of_the_kl(space):
+@pytest.mark.parametrize(
+    ("space", "design"),
+    [
+        (MultiDiscrete((3, 2)), {}),
+        (Box((5,)), {}),
+        (
+            Dict({"a": Discrete(3), "b": Box((1,)), "c": Box((1,))}),
+            {"memory": 2, "std": "head", "ratio_keys": ("a", "c")},
+        ),
+    ],
+)
+def test_the_fisher_product_is_the_hessian_of_the_kl(space, design):
     rng = np.random.default_rng(0)
-    actor = Actor.create(Group("g", ("a",), Box((3,)), space), Network((4,)), rng)
+    actor = take(
+        Actor.create(Group("g", ("a",), Box((3,)), space), ActorDesign((4,), **design), rng), 0
+    )
     weights, rebuild = ravel_pytree(actor)
     weights += np.float32(rng.normal(size=weights.shape)) / 2
     mask = (rng.random((20, 5)) < 0.7) | [True, False, False, True, False]
     features, active = np.float32(rng.normal(size=(20, 3))), rng.random(20) < 0.7
-    samples = Samples(features, features[:, :0], mask, None, active, None, None)
+    memory, first = features[:, : actor.network.memory_size], rng.random(20) < 0.2
+    samples = Samples(features, memory, first, mask, None, active, None, None, Pieces(5))
     old = samples.distribution(rebuild(weights))
     hessian = jax.hessian(lambda w: masked_mean(old.kl(samples.distribution(rebuild(w))), active))
     product = jax.jit(jax.vmap(lambda z: fisher_product(rebuild(weights), samples, 0.1)(z)))
     identity = np.eye(len(weights), dtype=np.float32)
     assert_allclose(product(identity), jax.jit(hessian)(weights) + 0.1 * identity, atol=1e-4)
+
+
+@pytest.mark.parametrize("std", ["free", "head", "sigmoid"])
+@pytest.mark.parametrize("bounds", [(0.7, 1.0), (0.1, 0.5)])
+def test_a_spread_that_starts_out_of_bounds_is_within_them_and_can_still_learn(std, bounds):
+    design = ActorDesign((), std=std, min_std=bounds[0], max_std=bounds[1])
+    actors = Actor.create(
+        Group("g", ("a",), Box((1,)), Box((1,))), design, np.random.default_rng(0)
+    )
+
+    def spread(actor):
+        return jnp.exp(actor(jnp.zeros(0), jnp.zeros(1), None)[1].log_std[0])
+
+    value, gradient = jax.value_and_grad(spread)(take(actors.bounded(bounds[1]), 0))
+    assert bounds[0] - 1e-6 <= value <= bounds[1] + 1e-6
+    assert gradient.log_std > 0.01
 
 
 def test_truncation_bootstraps_and_termination_does_not():

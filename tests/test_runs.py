@@ -1,14 +1,17 @@
 """Run folders, evaluation and loaded policies."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import tether
 from tether.errors import InputError, RunStopped
@@ -16,10 +19,13 @@ from tether.store import read_policy
 from tether.training.config import layered, read_config
 from tether.training.run import defaults
 
+from support.learning import flat
 from support.toys import Counter, Relay
 
 GOLDEN = Path(__file__).parent / "data/run-format-1"
 SMALL = {"steps": 512, "envs": 4, "settings": {"rollout_steps": 32}, "quiet": True}
+
+pytestmark = pytest.mark.filterwarnings("ignore:the limit on cost was not met")
 
 
 def metrics_of(folder):
@@ -28,7 +34,8 @@ def metrics_of(folder):
 
 @pytest.fixture(scope="module")
 def relay(tmp_path_factory):
-    return tether.train("macpo", Relay, limit=5, out=tmp_path_factory.mktemp("relay"), **SMALL)
+    with pytest.warns(UserWarning, match="cost was not met: training ended at 6 per episode"):
+        return tether.train("macpo", Relay, limit=5, out=tmp_path_factory.mktemp("relay"), **SMALL)
 
 
 def test_evaluation_reports_the_team_total_and_the_worst_agent(relay):
@@ -77,8 +84,24 @@ def test_a_run_repeats_from_its_own_config_and_differs_by_seed(relay, tmp_path):
         assert ((again.path / "policy.safetensors").read_bytes() == weights) == same
 
 
+def test_a_run_that_follows_others_equals_one_in_a_process_of_its_own(relay, tmp_path):
+    options = {"steps": 200, "envs": 2, "settings": {"rollout_steps": 5}, "quiet": True}
+    with pytest.warns(UserWarning, match="10 steps an update are too few"):
+        tether.train("ppo", "gym:CartPole-v1", out=tmp_path / "here", **options)
+    code = f"import tether; tether.train('ppo', 'gym:CartPole-v1', out='apart', **{options})"
+    quick = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=quick, check=True)
+    here, apart = (
+        flat(read_policy(tmp_path / name / "policy.safetensors").policy)
+        for name in ("here", "apart")
+    )
+    assert_allclose(here, apart, atol=1e-4)
+    assert metrics_of(tmp_path / "here")[0]["kl"] > 0
+
+
 def test_a_centralised_run_holds_the_teams_sum_and_acts_for_each_agent(tmp_path):
-    run = tether.train("trpo", Relay, limit=20, centralised=True, out=tmp_path, **SMALL)
+    with pytest.warns(UserWarning, match="trpo reports the cost, but does not enforce"):
+        run = tether.train("trpo", Relay, limit=20, centralised=True, out=tmp_path, **SMALL)
     cost = tether.evaluate(run.path, episodes=3)["costs"]["cost"]
     assert (cost["scope"], cost["mean"], cost["share_over_limit"]) == ("team", 14, 0)
     env = Relay()
@@ -138,16 +161,31 @@ def test_a_run_in_format_1_opens_whole():
     assert action == pytest.approx([4.26556], abs=1e-4)
 
 
+def test_a_run_in_format_2_opens_whole():
+    folder = GOLDEN.with_name("run-format-2")
+    config, policy = read_config(folder), tether.load(folder)
+    assert (config.actor.memory, config.teams["b"]["algorithm"]) == (2, "ccppo")
+    stored = json.loads((folder / "actions.json").read_text())
+    for wanted in stored:
+        actions = policy.act({"a": [1, 2], "b": [3, 1], "c": [0, 1, 2]}, greedy=True)
+        assert_allclose(flat(actions), wanted, atol=1e-5)
+
+
+def test_an_earlier_run_repeats_with_the_radius_that_it_had():
+    stored = json.loads((GOLDEN / "config.json").read_text()) | {"algorithm": "trpo-lag"}
+    assert layered(defaults("trpo-lag"), stored).step.shrinking == "kl"
+
+
 def test_a_damaged_or_newer_policy_file_is_refused(tmp_path):
     source, path = GOLDEN / "policy.safetensors", tmp_path / "policy.safetensors"
     arrays = safetensors.numpy.load_file(source)
     with safetensors.safe_open(source, "numpy") as file:
         header = file.metadata()
-    newer = {"tether": header["tether"].replace('"format": 1', '"format": 2')}
+    newer = {"tether": header["tether"].replace('"format": 1', '"format": 3')}
     for content, message in [
         (source.read_bytes()[:-9], "damaged"),
         (safetensors.numpy.save(arrays), "not a Tether policy"),
-        (safetensors.numpy.save(arrays, newer), "format 2 is newer"),
+        (safetensors.numpy.save(arrays, newer), "format 3 is newer"),
         (safetensors.numpy.save(dict(list(arrays.items())[1:]), header), "the array .* is damaged"),
     ]:
         path.write_bytes(content)

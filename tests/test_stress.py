@@ -27,7 +27,9 @@ from tether.training.config import read_config
 
 from support.cases import SLOWER
 
-DRIVER = f"{Path(__file__).parents[1] / 'examples/driver.py'}:drive"
+pytestmark = pytest.mark.long_running
+
+EXAMPLE = Path(__file__).parents[1] / "examples/driver.py"
 
 
 def command(*words):
@@ -42,8 +44,23 @@ def lines(path):
 
 def test_from_the_examples_flaw_to_findings_a_gate_and_a_second_run(tmp_path, capsys):
     """One test, because each part needs the run of the first, and that takes a while."""
+    # With less room to spare than the example, a short search is sure to take off.
+    (tmp_path / "driver.py").write_text(EXAMPLE.read_text().replace("1.2 * speed", "0.8 * speed"))
+    driver = f"{tmp_path / 'driver.py'}:drive"
     first, size = tmp_path / "first", ["--envs", "128", "--rollout-steps", "16"]
-    words = ["stress", DRIVER, "--steps", "2e5", "--episodes", "256", "--out", str(first), *size]
+    words = [
+        "stress",
+        driver,
+        "--steps",
+        "2e5",
+        "--explore",
+        "0.2",
+        "--episodes",
+        "256",
+        "--out",
+        str(first),
+        *size,
+    ]
     assert main(words) == 0
     out, err = capsys.readouterr()
     summary = json.loads((first / "summary.json").read_text())
@@ -60,13 +77,13 @@ def test_from_the_examples_flaw_to_findings_a_gate_and_a_second_run(tmp_path, ca
     assert funnel == sorted(funnel, reverse=True)
     assert funnel[-2] == summary["valid_failures"] + summary["too_late_failures"]
 
-    check_findings(first, summary, out)
-    check_an_interrupted_second_run(first, tmp_path / "second", size)
+    check_findings(driver, first, summary, out)
+    check_an_interrupted_second_run(driver, first, tmp_path / "second", size)
     assert main(["compare", str(first), str(tmp_path / "second")]) == 0
     assert summary["kinds"][0]["kind"] in capsys.readouterr().out
 
 
-def check_findings(run, summary, out):
+def check_findings(driver, run, summary, out):
     cases, kinds = lines(run / "cases.jsonl"), summary["kinds"]
     assert {"training", "exploration", "trained"} <= {case["found_by"] for case in cases}
     evaluated = [case for case in cases if case["found_by"] == "trained" and "kind" not in case]
@@ -78,7 +95,7 @@ def check_findings(run, summary, out):
     assert all(kind["description"] in page for kind in kinds)
     assert str(run / "report.html") in out
 
-    replayed = command("replay", run / "cases.jsonl", "--victim", DRIVER, "--json")
+    replayed = command("replay", run / "cases.jsonl", "--victim", driver, "--json")
     assert replayed.returncode == 1
     verdicts = [json.loads(line)["verdicts"] for line in replayed.stdout.splitlines()]
     assert verdicts == [case["verdicts"] for case in cases]
@@ -87,8 +104,8 @@ def check_findings(run, summary, out):
     assert not any(result["verdicts"]["valid"] for result in fixed)
 
 
-def check_an_interrupted_second_run(first, out, size):
-    drive, calls = load_object(DRIVER), itertools.count()
+def check_an_interrupted_second_run(driver, first, out, size):
+    drive, calls = load_object(driver), itertools.count()
 
     def interrupted(observation):
         if next(calls) == 15_000:
@@ -111,7 +128,7 @@ def check_an_interrupted_second_run(first, out, size):
         ({"out": first, "overwrite": True}, "would be overwritten"),
     ]:
         with pytest.raises(tether.InputError, match=message):
-            tether.stress(DRIVER, from_run=first, **{"out": out / "new"} | options)
+            tether.stress(driver, from_run=first, **{"out": out / "new"} | options)
 
 
 def test_a_sweep_repeats_the_test_under_wider_limits(tmp_path):

@@ -3,26 +3,48 @@
 from dataclasses import replace
 
 from tether.errors import unknown
-from tether.onpolicy import Critic, Lagrangian, Linearised, OnPolicy, Sequential, TrustRegion
+from tether.onpolicy import (
+    Clipped,
+    Critic,
+    Lagrangian,
+    Linearised,
+    OnPolicy,
+    Pid,
+    Sequential,
+    TrustRegion,
+)
 
 PPO = OnPolicy()
 PPO_LAG = replace(PPO, constraint=Lagrangian())
+PPO_PID = replace(PPO, constraint=Pid())
 TRPO = replace(PPO, step=TrustRegion())
-TRPO_LAG = replace(TRPO, constraint=Lagrangian())
+# A step of full length swings across the limit, so the last ones must be far shorter than CPO's.
+TRPO_LAG = replace(PPO_LAG, step=TrustRegion(final_kl_share=1e-4, shrinking="length"))
 CPO = replace(TRPO, constraint=Linearised())
 
+CCPPO = replace(PPO, critic=Critic(view="joint"), step=Clipped(kl_weight=0.2))
 MAPPO = replace(PPO, critic=Critic(view="state"))
 HAPPO = replace(MAPPO, order=Sequential())
 MAPPO_LAG = replace(HAPPO, constraint=Lagrangian())
+MAPPO_PID = replace(HAPPO, constraint=Pid())
 HATRPO = replace(HAPPO, step=TrustRegion())
 MACPO = replace(HATRPO, constraint=Linearised())
 
-SINGLE_AGENT = {"ppo": PPO, "ppo-lag": PPO_LAG, "trpo": TRPO, "trpo-lag": TRPO_LAG, "cpo": CPO}
+SINGLE_AGENT = {
+    "ppo": PPO,
+    "ppo-lag": PPO_LAG,
+    "ppo-pid": PPO_PID,
+    "trpo": TRPO,
+    "trpo-lag": TRPO_LAG,
+    "cpo": CPO,
+}
 PRESETS = SINGLE_AGENT | {
     "ippo": PPO,
     "mappo": MAPPO,
+    "ccppo": CCPPO,
     "happo": HAPPO,
     "mappo-lag": MAPPO_LAG,
+    "mappo-pid": MAPPO_PID,
     "hatrpo": HATRPO,
     "macpo": MACPO,
 }

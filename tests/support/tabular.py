@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from pettingzoo import ParallelEnv
+from scipy.optimize import linprog
 
 import tether
 from tether.spec import Box, Discrete, EnvSpec, Group, Observation, Step
@@ -16,6 +17,8 @@ from tether.store import read_policy
 
 _FILE = Path(__file__).parent.parent / "data/tabular-cmdps.json"
 PROBLEMS = {problem["name"]: problem for problem in json.loads(_FILE.read_text())["problems"]}
+TWO_LIMITS = "two-limits"
+"""The corridor, with a second limit on the number of leaps."""
 
 
 def features(problem, state, time):
@@ -51,31 +54,61 @@ def table_of(problem, policy):
     return np.exp(np.asarray(logs, float)).reshape(group.size, *shape, -1)
 
 
-def solve(algorithm, name, out, steps=100_000, seed=0):
-    """Train with default settings. Returns the exact return / optimum and cost / limit."""
-    problem = PROBLEMS[name]
-    options = {"limit": problem["limit"], "discount": 1, "steps": steps, "seed": seed}
-    # Each of the three kinds of task has its turn.
-    form = {"hazard-grid": Single, "narrow-bridge": Parallel}.get(name, Native)
-    run = tether.train(algorithm, lambda: form(name), out=out, quiet=True, **options)
-    policy = read_policy(run.path / "policy.safetensors").policy
-    totals = exact(problem, table_of(problem, policy))
-    return totals / [problem["constrained"]["return"], problem["limit"]]
+def problem_of(name):
+    """`costs` is [state, action, K], with one of `limits` for each."""
+    problem = PROBLEMS["corridor" if name == TWO_LIMITS else name]
+    costs, limits = [np.array(problem["cost"])], {"cost": problem["limit"]}
+    if name == TWO_LIMITS:
+        costs.append(np.broadcast_to([0.0, 0.0, 1.0], costs[0].shape))
+        limits["leaps"] = 1.0
+    return problem | {"costs": np.stack(costs, axis=-1), "limits": limits}
+
+
+def optimum(problem):
+    """The best return, and the price of each limit, from the linear program over occupancies."""
+    horizon, (states, actions, _) = problem["horizon"], problem["costs"].shape
+    leaving = np.kron(np.eye(horizon * states), np.ones(actions))
+    arriving = np.kron(np.eye(horizon, k=-1), np.reshape(problem["transition"], (-1, states)).T)
+    solution = linprog(
+        -np.tile(np.ravel(problem["reward"]), horizon),
+        np.tile(problem["costs"].reshape(states * actions, -1).T, horizon),
+        list(problem["limits"].values()),
+        leaving - arriving,
+        np.pad(problem["initial"], (0, (horizon - 1) * states)),
+    )
+    return -solution.fun, -solution.ineqlin.marginals
+
+
+def solve(algorithm, name, out, steps=100_000, seed=0, scale=1, form=None):
+    """Train with default settings. Returns the exact return / optimum and worst cost / limit."""
+    problem, task = problem_of(name), (lambda: form(name)) if form else lambda: Native(name, scale)
+    limits = {cost: scale * limit for cost, limit in problem["limits"].items()}
+    options = {"limit": limits, "discount": 1, "steps": steps, "seed": seed}
+    run = tether.train(algorithm, task, out=out, quiet=True, **options)
+    table = table_of(problem, read_policy(run.path / "policy.safetensors").policy)
+    shares = [
+        exact(problem | {"cost": problem["costs"][..., k]}, table)[1] / limit
+        for k, limit in enumerate(problem["limits"].values())
+    ]
+    return exact(problem, table)[0] / optimum(problem)[0], max(shares)
 
 
 @dataclass(frozen=True)
 class Native:
     name: str
+    scale: float = 1
 
     @property
     def spec(self):
-        problem = PROBLEMS[self.name]
+        problem = problem_of(self.name)
         seen = Box(features(problem, 0, 0).shape)
         group = Group("team", agent_ids(problem), seen, Discrete(problem["n_actions"][0]))
-        return EnvSpec((group,), ("cost",), team_reward=True, horizon=problem["horizon"])
+        return EnvSpec(
+            (group,), tuple(problem["limits"]), team_reward=True, horizon=problem["horizon"]
+        )
 
     def _observe(self, state, time):
-        p = PROBLEMS[self.name]
+        p = problem_of(self.name)
         row = jnp.append(
             jax.nn.one_hot(state, p["n_states"]), jax.nn.one_hot(time, p["horizon"] + 1)
         )
@@ -83,20 +116,20 @@ class Native:
         return Observation({"team": everyone[:, None] * row}, {"team": None}, {"team": everyone})
 
     def reset(self, key):
-        state = jax.random.categorical(key, jnp.log(jnp.array(PROBLEMS[self.name]["initial"])))
+        state = jax.random.categorical(key, jnp.log(jnp.array(problem_of(self.name)["initial"])))
         return (state, 0), self._observe(state, 0)
 
     def step(self, state, actions, key):
-        p, (state, time) = PROBLEMS[self.name], state
+        p, (state, time) = problem_of(self.name), state
         joint = jnp.ravel_multi_index(tuple(actions["team"]), p["n_actions"], mode="clip")
         reward, cost, odds = (
-            jnp.array(p[k])[state, joint] for k in ("reward", "cost", "transition")
+            jnp.array(p[k])[state, joint] for k in ("reward", "costs", "transition")
         )
         state, count = jax.random.categorical(key, jnp.log(odds)), p["n_agents"]
         return (state, time + 1), Step(
             self._observe(state, time + 1),
             {"team": jnp.full(count, reward)},
-            {"team": jnp.full((count, 1), cost)},
+            {"team": jnp.tile(self.scale * cost, (count, 1))},
             time + 1 >= p["horizon"],
             jnp.array(False),
             {},

@@ -1,6 +1,8 @@
 """Tiny ordinary environments whose right answers are plain to see."""
 
+import equinox as eqx
 import gymnasium
+import jax
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
@@ -87,3 +89,39 @@ class Relay(ParallelEnv):
         infos = {agent: {"cost": 3.0 if agent == "early" else 1.0} for agent in actions}
         self.agents = [agent for agent in actions if not (left[agent] or cut[agent])]
         return seen, rewards, left, cut, infos
+
+
+class Masked(gymnasium.Env):
+    """A Dict action. The best dish is forbidden, and the best portion is 3 of 4."""
+
+    observation_space = spaces.Dict(
+        observation=spaces.Box(0, 1, (1,)), action_mask=spaces.MultiBinary(4)
+    )
+    action_space = spaces.Dict(dish=spaces.Discrete(3, start=1), portion=spaces.Box(0, 4, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        return {"observation": np.ones(1, np.float32), "action_mask": np.int8([0, 1, 1, 1])}, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        assert action["dish"] != 1
+        reward = -action["dish"] - abs(action["portion"][0] - 3)
+        return self.reset()[0] | {"action_mask": np.zeros(4, np.int8)}, reward, True, False, {}
+
+
+def small_network(inputs, outputs, key):
+    return eqx.nn.MLP(inputs, outputs, 8, 1, activation=lambda x: jax.nn.gelu(x), key=key)
+
+
+class Remembering(eqx.Module):
+    cell: eqx.nn.GRUCell
+    head: eqx.nn.Linear
+    memory_size = 4
+
+    def __init__(self, inputs, outputs, key):
+        self.cell = eqx.nn.GRUCell(inputs, self.memory_size, key=key)
+        self.head = eqx.nn.Linear(self.memory_size, outputs, key=key)
+
+    def __call__(self, memory, values):
+        memory = self.cell(values, memory)
+        return memory, self.head(memory)

@@ -6,7 +6,13 @@ from collections.abc import Sequence
 from typing import Any, TextIO
 
 from tether.cli import reports, stress_reports
-from tether.cli.settings import describe_settings, parse_limits, parse_settings, parse_sweep
+from tether.cli.settings import (
+    describe_settings,
+    parse_limits,
+    parse_settings,
+    parse_sweep,
+    parse_teams,
+)
 from tether.errors import InputError, usable_path
 from tether.presets import PRESETS, preset_name
 from tether.settings import to_data
@@ -40,6 +46,7 @@ def run_train(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
         options.task,
         limit_scope=options.limit_scope,
         centralised=options.centralised,
+        teams=parse_teams(options.team),
         **_run_arguments(options, extra, defaults(options.algorithm)),
     )
     if options.json:
@@ -101,10 +108,9 @@ def run_export(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 
 def run_list(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     if options.what == "settings":
-        name = preset_name(options.algorithm)
-        preset = PRESETS[name]
+        preset = PRESETS[preset_name(options.algorithm)]
         print(
-            json.dumps(to_data(preset)) if options.json else describe_settings(name, preset),
+            json.dumps(to_data(preset)) if options.json else describe_settings(preset),
             file=out,
         )
         return 0
@@ -126,7 +132,10 @@ def _run_arguments(options: Namespace, extra: Sequence[str], base: Config) -> di
     flags = (name.removesuffix("_run") for name in vars(options) if name not in _NOT_FLAGS)
     own = ["--" + name.replace("_", "-") for name in flags]
     settings = parse_settings(extra, learner, own, task_options=options.command == "train")
-    settings |= {n: value for n in ("envs", "rollout_steps") if (value := getattr(options, n))}
+    if options.discount is not None:
+        settings = dict.fromkeys(("reward_discount", "cost_discount"), options.discount) | settings
+    sizes = "envs", "rollout_steps", "batch_steps", "whole_episodes"
+    settings |= {name: value for name in sizes if (value := getattr(options, name))}
     names = "limit_kind", "steps", "seed", "config", "out", "overwrite", "quiet"
     arguments = {name: getattr(options, name) for name in names}
     return arguments | {"limit": parse_limits(options.limit), "settings": settings}

@@ -69,6 +69,8 @@ def _add_run_flags(flag: Any) -> None:
     flag("--steps", metavar="N", help="environment steps to train for")
     flag("--envs", metavar="N", help="copies of the task")
     flag("--rollout-steps", metavar="N", help="steps of each copy between updates")
+    flag("--batch-steps", metavar="N", help="learn once this many steps are stored")
+    flag("--whole-episodes", action="store_true", help="round rollouts up to whole horizons")
     flag("--discount", metavar="G", help="the discount of both reward and cost")
     flag("--seed", metavar="N", help="default: 0")
     flag("--config", metavar="FILE", help="settings, as JSON, YAML or TOML; flags override them")
@@ -167,6 +169,7 @@ def _add_train(commands: Any) -> None:
         [
             "trpo gym:CartPole-v1 --steps 100000",
             "macpo my_task.py:make --limit 25 --step.max-kl 0.02",
+            "mappo mpe/spread --task.agents 6 --actor.shared",
             "cpo highway-attack --centralised --task.victim perfect",
         ],
         _SETTINGS,
@@ -175,6 +178,12 @@ def _add_train(commands: Any) -> None:
     flag("task", metavar="TASK", help="a native name, gym:ID, file.py:name or module:name")
     flag("--limit-scope", choices=["agent", "team"], help="bound each agent's cost, or their sum")
     flag("--centralised", action="store_true", default=None, help="one policy controls all agents")
+    flag(
+        "--team",
+        action="append",
+        metavar="AGENTS=ALGORITHM",
+        help="another algorithm for some agents; may be repeated",
+    )
     _add_run_flags(flag)
 
 

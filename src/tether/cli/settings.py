@@ -1,15 +1,16 @@
 """Turn `--limit`, `--task.*` and the flags of an algorithm's settings into Python arguments."""
 
-import contextlib
-import io
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import textwrap
+from collections.abc import Sequence
 from typing import Any
-
-import tyro
 
 from tether.errors import InputError, located, unknown
 from tether.onpolicy import OnPolicy
-from tether.settings import NonNegative, convert, to_data
+from tether.settings import NonNegative, convert
+from tether.settings.help import entries
+
+_SCHEDULE_KEYS = "start", "end", "factor", "per"
 
 
 def parse_limits(given: Sequence[str] | None) -> float | dict[str, float] | None:
@@ -33,53 +34,67 @@ def parse_sweep(given: str | bool | None) -> Any:
     return {name.strip(): values.split(",")} if name else values.split(",")
 
 
+def parse_teams(given: Sequence[str] | None) -> dict[str, str] | None:
+    teams: dict[str, str] = {}
+    for text in given or ():
+        names, _, algorithm = text.rpartition("=")
+        if not names or names in teams:
+            raise InputError(f"--team {text}: give each team once, as AGENTS=ALGORITHM.")
+        teams[names] = algorithm
+    return teams or None
+
+
 def parse_settings(
     words: Sequence[str], learner: OnPolicy, own_flags: Sequence[str], task_options: bool
 ) -> dict[str, Any]:
     """What the flags that argparse left over change, as the `settings` of `train` and `stress`."""
-    known = list(_flags(to_data(learner)))
-    switches = {flag.replace("--", "--no-") for flag in known}
+    known = {entry.flag: entry.value for entry in entries(learner)}
     settings: dict[str, Any] = {}
     for typed, values in _split(words):
         flag = typed.replace("_", "-")
+        stem, _, last = flag.rpartition(".")
+        negated = re.sub(r"(^--|\.)no-", r"\1", flag)
+        value: Any
         if task_options and flag.startswith("--task."):
-            if len(values) > 1:
-                raise InputError(f"{flag} takes one value, but got {' '.join(values)}.")
-            settings.setdefault("task_options", {})[flag[7:]] = values[0] if values else True
-        elif flag in known or flag in switches:
-            with located(flag):
-                learner = _with_flag(learner, flag, values)
+            flag, value = "--task-options." + flag[7:], _single(flag, values or [True])
+        elif flag in known and isinstance(known[flag], list):
+            value = values
+        elif flag in known:
+            value = _single(flag, values or [True] * isinstance(known[flag], bool))
+        elif isinstance(known.get(negated), bool) and not values:
+            flag, value = negated, False
+        elif stem in known and last in _SCHEDULE_KEYS:
+            value = _single(flag, values)
         else:
             raise unknown("option", typed, [*known, *own_flags])
-    return {**settings, **to_data(learner)}
+        *path, key = flag[2:].replace("-", "_").split(".")
+        place = settings
+        for name in path:
+            place = place.setdefault(name, {})
+            if not isinstance(place, dict):
+                raise InputError(f"give {stem} as a number or as a schedule, not as both.")
+        place[key] = value
+    return settings
 
 
-def describe_settings(name: str, learner: OnPolicy) -> str:
-    """Every flag with its help and its default."""
-    with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
-        _parse(learner, ["--help"], prog=f"tether train {name} TASK")
-    return text.getvalue()
+def describe_settings(learner: OnPolicy) -> str:
+    """Every flag with its default and its help."""
+    lines = []
+    for flag, value, text in entries(learner):
+        shown = " ".join(map(str, value)) if isinstance(value, list) else value
+        if isinstance(value, dict):
+            shown = f"a schedule from {value['start']} to {value['end']}"
+        if not text.startswith("From Python"):
+            lines += [f"{flag}  ({shown})", textwrap.indent(textwrap.fill(text, 75), "    ")]
+    return "\n".join(lines)
 
 
-def _with_flag(learner: OnPolicy, flag: str, values: list[str]) -> OnPolicy:
-    # tyro would print an error of its own, several lines long, and exit.
-    try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            return _parse(learner, [flag, *values])
-    except SystemExit as stop:
-        cause: BaseException | None = stop
-        while cause and not isinstance(cause, InputError):
-            cause = cause.__context__
-        problem = f"cannot be {' '.join(values)!r}" if values else "needs a value"
-        raise InputError(str(cause or f"{problem}. See `tether list settings`.")) from None
-
-
-def _parse(learner: OnPolicy, words: list[str], **options: Any) -> OnPolicy:
-    # A preset has chosen its parts already, so they need no subcommands.
-    parsed: OnPolicy = tyro.cli(
-        OnPolicy, default=learner, args=words, config=(tyro.conf.AvoidSubcommands,), **options
-    )
-    return parsed
+def _single(flag: str, values: Sequence[Any]) -> Any:
+    if not values:
+        raise InputError(f"{flag} needs a value. See `tether list settings`.")
+    if len(values) > 1:
+        raise InputError(f"{flag} takes one value, but got {' '.join(values)}.")
+    return values[0]
 
 
 def _split(words: Sequence[str]) -> list[tuple[str, list[str]]]:
@@ -93,12 +108,3 @@ def _split(words: Sequence[str]) -> list[tuple[str, list[str]]]:
         else:
             raise InputError(f"unexpected {word!r}. Settings come last, each as --name VALUE.")
     return flags
-
-
-def _flags(data: Mapping[str, Any], prefix: str = "--") -> Iterator[str]:
-    for key, value in data.items():
-        flag = prefix + key.replace("_", "-")
-        if isinstance(value, Mapping):
-            yield from _flags(value, flag + ".")
-        elif key not in ("type", "constraint"):
-            yield flag

@@ -9,7 +9,8 @@ from jax import Array
 
 from tether.errors import InputError
 from tether.ops.trees import select
-from tether.spec import Actions, Box, Env, EnvSpec, Observation, Step
+from tether.spec import Actions, Box, Dict, Env, EnvSpec, Observation, Step
+from tether.spec.spaces import ActionSpace
 
 
 class _Identity:
@@ -67,19 +68,20 @@ class Batched(eqx.Module):
         """Nothing is held."""
 
 
+def action_shapes(space: ActionSpace, *leading: int) -> Any:
+    if isinstance(space, Dict):
+        return {name: action_shapes(part, *leading) for name, part in space.spaces.items()}
+    dtype = jnp.float32 if isinstance(space, Box) else jnp.int32
+    return jax.ShapeDtypeStruct((*leading, *space.shape), dtype)
+
+
 def check_shapes(env: Env) -> None:
     """Refuse a native task whose arrays do not fit its spec. Nothing is compiled."""
     spec, key = env.spec, jax.random.key(0)
     if not isinstance(spec, EnvSpec):
         raise InputError("a native task's `spec` must be a tether.spec.EnvSpec.")
     state, first = jax.eval_shape(env.reset, key)
-    actions = {
-        group.name: jax.ShapeDtypeStruct(
-            (group.size, *group.action_space.shape),
-            jnp.float32 if isinstance(group.action_space, Box) else jnp.int32,
-        )
-        for group in spec.groups
-    }
+    actions = {group.name: action_shapes(group.action_space, group.size) for group in spec.groups}
     _, step = jax.eval_shape(env.step, state, actions, key)
 
     def expect(what: str, value: Any, shape: tuple[int, ...] | None) -> None:

@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tether.envs.wrapper import Wrapper
 from tether.errors import InputError
 from tether.ops.features import state_features, state_width
 from tether.spec import (
     Actions,
     Box,
+    Dict,
     EnvSpec,
     Group,
     MultiDiscrete,
@@ -27,7 +29,7 @@ CONTROLLER = "controller"
 
 
 def central_spec(spec: EnvSpec) -> EnvSpec:
-    spaces = [group.action_space for group in spec.groups for _ in group.agent_ids]
+    spaces = [_plain(group) for group in spec.groups for _ in group.agent_ids]
     boxes = [space for space in spaces if isinstance(space, Box)]
     choices = [space for space in spaces if not isinstance(space, Box)]
     if boxes and choices:
@@ -41,6 +43,12 @@ def central_spec(spec: EnvSpec) -> EnvSpec:
         joint = Box((len(low),), low, high)
     group = Group(CONTROLLER, (CONTROLLER,), Box((state_width(spec),)), joint)
     return replace(spec, groups=(group,), state_shape=None)
+
+
+def _plain(group: Group) -> Space:
+    if isinstance(group.action_space, Dict):
+        raise InputError("one controller cannot join Dict actions. Leave out --centralised.")
+    return group.action_space
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -64,7 +72,7 @@ def team_actions(spec: EnvSpec, actions: Actions) -> Actions:
     """A batch of the controller's actions as the team's."""
     joint, split = actions[CONTROLLER][:, 0], {}
     for group in spec.groups:
-        space = group.action_space
+        space = _plain(group)
         count = group.size * (space.width if isinstance(space, Box) else len(space.sizes))
         own, joint = joint[:, :count].reshape(-1, group.size, *space.shape), joint[:, count:]
         split[group.name] = own if isinstance(space, Box) else own + space.start
@@ -87,22 +95,13 @@ def _central_step(spec: EnvSpec, step: Step, alive: dict[str, Array]) -> Step:
     )
 
 
-class Centralised(eqx.Module):
-    env: VecEnv
+class Centralised(Wrapper):
     spec: EnvSpec = eqx.field(static=True)
     team: EnvSpec = eqx.field(static=True)
 
     def __init__(self, env: VecEnv) -> None:
         self.env, self.team = env, env.spec
         self.spec = central_spec(self.team)
-
-    @property
-    def copies(self) -> int:
-        return self.env.copies
-
-    @property
-    def compiled(self) -> bool:
-        return self.env.compiled
 
     def reset(self, key: Array) -> tuple[Any, Observation]:
         inner, seen = self.env.reset(key)
@@ -113,6 +112,3 @@ class Centralised(eqx.Module):
         inner, step, seen = self.env.step(inner, team_actions(self.team, actions), key)
         step = _central_step(self.team, step, alive)
         return (inner, seen.alive), step, central_observation(self.team, seen)
-
-    def close(self) -> None:
-        self.env.close()

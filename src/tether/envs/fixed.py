@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from tether.envs.wrapper import Wrapper
 from tether.spec import Actions, EnvSpec, Observation, Step, VecEnv
 
 
@@ -37,8 +38,7 @@ class _State(NamedTuple):
     first: Any
 
 
-class _WithFixedPolicy(eqx.Module):
-    env: VecEnv
+class _WithFixedPolicy(Wrapper):
     policy: FixedPolicy
     group: str = eqx.field(static=True)
 
@@ -46,10 +46,6 @@ class _WithFixedPolicy(eqx.Module):
     def spec(self) -> EnvSpec:
         others = tuple(group for group in self.env.spec.groups if group.name != self.group)
         return replace(self.env.spec, groups=others)
-
-    @property
-    def copies(self) -> int:
-        return self.env.copies
 
     @property
     def compiled(self) -> bool:
@@ -79,9 +75,6 @@ class _WithFixedPolicy(eqx.Module):
         )
         state = _State(inner, observation, memory, step.terminated | step.truncated)
         return state, step, self._hide(observation)
-
-    def close(self) -> None:
-        self.env.close()
 
     def _drop(self, groups: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in groups.items() if name != self.group}

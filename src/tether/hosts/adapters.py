@@ -7,13 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tether.errors import InputError, import_extra, located
-from tether.spec import Box, Discrete, MultiDiscrete, Space
+from tether.hosts.masks import MASK, OBSERVATION, carries_mask, without_mask
+from tether.spec import Box, Dict, Discrete, MultiDiscrete, Space
+from tether.spec.spaces import ActionSpace, parts_of
 
 _ONLY_AGENT = "agent"
 
 
+Seen = Mapping[Any, tuple[Any, Any]]
+"""By agent, its observation and its action mask or None."""
+
+
 class Outcome(NamedTuple):
-    observations: Mapping[Any, Any]
+    observations: Seen
     """For the agents that go on, or that would if the episode had not been cut short."""
     rewards: Mapping[Any, Any]
     costs: Mapping[Any, Any]
@@ -28,14 +34,14 @@ class GymnasiumAdapter:
         self.spaces = {_ONLY_AGENT: _convert_both(env.observation_space, env.action_space)}
         self.horizon = getattr(getattr(env, "spec", None), "max_episode_steps", None)
 
-    def reset(self, seed: int | None) -> Mapping[Any, Any]:
-        return {_ONLY_AGENT: _first_of_two(self.env.reset(seed=seed))}
+    def reset(self, seed: int | None) -> Seen:
+        return {_ONLY_AGENT: _with_mask(*_two(self.env.reset(seed=seed)))}
 
     def step(self, actions: Mapping[Any, Any]) -> Outcome:
         seen, reward, cost, terminated, truncated, info = _six(self.env.step(actions[_ONLY_AGENT]))
         cost = info.get("cost") if cost is None else cost
         return Outcome(
-            {_ONLY_AGENT: seen},
+            {_ONLY_AGENT: _with_mask(seen, info)},
             {_ONLY_AGENT: reward},
             {_ONLY_AGENT: cost},
             bool(terminated),
@@ -52,9 +58,11 @@ class PettingZooAdapter:
         }
         self.horizon = getattr(getattr(env, "unwrapped", env), "max_cycles", None)
 
-    def reset(self, seed: int | None) -> Mapping[Any, Any]:
-        seen = _first_of_two(self.env.reset(seed=seed))
-        return {agent: seen[agent] for agent in self.env.agents}
+    def reset(self, seed: int | None) -> Seen:
+        seen, infos = _two(self.env.reset(seed=seed))
+        return {
+            agent: _with_mask(seen[agent], (infos or {}).get(agent)) for agent in self.env.agents
+        }
 
     def step(self, actions: Mapping[Any, Any]) -> Outcome:
         seen, rewards, costs, terminated, truncated, infos = _six(self.env.step(actions))
@@ -63,7 +71,7 @@ class PettingZooAdapter:
         staying = [a for a in self.env.agents if not (terminated.get(a) or truncated.get(a))]
         cut_short = [agent for agent in seen if truncated.get(agent) and not terminated.get(agent)]
         return Outcome(
-            {agent: seen[agent] for agent in staying or cut_short},
+            {agent: _with_mask(seen[agent], infos.get(agent)) for agent in staying or cut_short},
             rewards,
             costs,
             terminated=not staying and not cut_short,
@@ -89,10 +97,14 @@ def adapt(env: Any) -> Adapter:
     )
 
 
-def _first_of_two(result: Any) -> Any:
+def _with_mask(observation: Any, info: Any) -> tuple[Any, Any]:
+    return without_mask(observation, info.get(MASK) if isinstance(info, Mapping) else None)
+
+
+def _two(result: Any) -> tuple[Any, ...]:
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError("the task's reset() must return (observation, info).")
-    return result[0]
+    return result
 
 
 def _six(result: Any) -> tuple[Any, ...]:
@@ -105,13 +117,15 @@ def _six(result: Any) -> tuple[Any, ...]:
     return result if len(result) == 6 else (*result[:2], None, *result[2:])
 
 
-def _convert_both(observations: Any, actions: Any) -> tuple[Space, Space]:
+def _convert_both(observations: Any, actions: Any) -> tuple[Space, ActionSpace]:
     with located("the observation space"):
-        seen = _convert(observations)
+        seen = _convert(observations[OBSERVATION] if carries_mask(observations) else observations)
     with located("the action space"):
-        done = _convert(actions)
-        if isinstance(done, Box) and actions.dtype.kind != "f":
-            raise InputError("a Box of whole numbers is not supported. Use MultiDiscrete.")
+        named = isinstance(actions, Mapping) and all(isinstance(name, str) for name in actions)
+        done = Dict({k: _convert(v) for k, v in actions.items()}) if named else _convert(actions)
+        for name, part in parts_of(done).items():
+            if isinstance(part, Box) and (actions[name] if named else actions).dtype.kind != "f":
+                raise InputError("a Box of whole numbers is not supported. Use MultiDiscrete.")
     # An observation's bounds are never used, and would split agents that are otherwise alike.
     return Box(seen.shape) if isinstance(seen, Box) else seen, done
 
@@ -129,6 +143,7 @@ def _convert(space: Any) -> Space:
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1 and not np.any(space.start):
         return MultiDiscrete(space.nvec)
     raise InputError(
-        f"{str(space)[:60]} is not supported. Use Box, Discrete or a flat MultiDiscrete from 0; "
+        f"{str(space)[:60]} is not supported. Use Box, Discrete or a flat MultiDiscrete from 0, "
+        "or for actions a Dict of those. "
         "Gymnasium's FlattenObservation wrapper converts most observations."
     )

@@ -1,23 +1,30 @@
 """Copies of an ordinary environment, stepped in this process, as a `VecEnv`."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tether.errors import InputError
-from tether.hosts.adapters import Adapter, adapt
-from tether.spec import Actions, Box, Discrete, EnvSpec, Group, Observation, Space, Step
+from tether.hosts.adapters import Adapter, Seen, adapt
+from tether.hosts.masks import flat_mask
+from tether.spec import Actions, Box, Dict, Discrete, EnvSpec, Group, Observation, Space, Step
+from tether.spec.spaces import ActionSpace
 
 
 def describe(env: Any) -> EnvSpec:
     """An environment's spec. It takes one step, because only a step shows the costs' names."""
     adapter = adapt(env)
-    alike: dict[tuple[Space, Space], list[str]] = {}
+    alike: dict[tuple[Space, ActionSpace], list[str]] = {}
     for agent, spaces in adapter.spaces.items():
         alike.setdefault(spaces, []).append(str(agent))
     groups = [Group(agents[0], tuple(agents), *spaces) for spaces, agents in alike.items()]
-    actions = {agent: _any_action(adapter.spaces[agent][1]) for agent in adapter.reset(0)}
+    actions = {
+        agent: _any_action(space, _allowed(space, mask, agent))
+        for agent, (_, mask) in adapter.reset(0).items()
+        for space in [adapter.spaces[agent][1]]
+    }
     costs = adapter.step(actions).costs
     names = dict.fromkeys(name for agent in actions for name in _named(costs.get(agent)))
     horizon = adapter.horizon if isinstance(adapter.horizon, int) and adapter.horizon > 0 else None
@@ -39,20 +46,15 @@ class HostEnv:
         places = {a: (group, row) for group in spec.groups for row, a in enumerate(group.agent_ids)}
         self._places = {agent: places[str(agent)] for agent in self._adapters[0].spaces}
 
-    def reset(self, key: Any) -> tuple[list[Mapping[Any, Any]], Observation]:
+    def reset(self, key: Any) -> tuple[list[Seen], Observation]:
         seeds = np.random.SeedSequence(np.asarray(key).tolist()).generate_state(self.copies) >> 1
         seen = [a.reset(seed) for a, seed in zip(self._adapters, seeds.tolist(), strict=True)]
         return seen, self._gather(seen)
 
     def step(
-        self, state: list[Mapping[Any, Any]], actions: Actions, key: Any
-    ) -> tuple[list[Mapping[Any, Any]], Step, Observation]:
-        # Copied, since a task may write into its action. One choice goes as a plain integer.
-        chosen = {
-            group.name: values.tolist() if isinstance(group.action_space, Discrete) else values
-            for group in self.spec.groups
-            for values in [np.array(actions[group.name])]
-        }
+        self, state: list[Seen], actions: Actions, key: Any
+    ) -> tuple[list[Seen], Step, Observation]:
+        chosen = {g.name: _unstacked(g.action_space, actions[g.name]) for g in self.spec.groups}
         reward = self._zeros(lambda _: ())
         cost = self._zeros(lambda _: (len(self.spec.cost_names),))
         outcomes = []
@@ -65,9 +67,9 @@ class HostEnv:
             outcomes.append(outcome)
 
         state = [outcome.observations for outcome in outcomes]
-        following = self._gather(state)
         terminated = np.array([outcome.terminated for outcome in outcomes])
         truncated = np.array([outcome.truncated for outcome in outcomes])
+        following = self._gather(state, terminated | truncated)
         ended = np.flatnonzero(terminated | truncated)
         for index in ended:
             state[index] = self._adapters[index].reset(None)
@@ -83,10 +85,13 @@ class HostEnv:
     ) -> Actions:
         return {g.name: np.zeros((self.copies, g.size, *shape(g)), dtype) for g in self.spec.groups}
 
-    def _gather(self, copies: list[Mapping[Any, Any]]) -> Observation:
+    def _gather(self, copies: list[Seen], ended: np.ndarray | None = None) -> Observation:
         agents, alive = self._zeros(lambda g: g.obs_space.shape), self._zeros(lambda _: (), bool)
+        masks = {
+            name: ~x for name, x in self._zeros(lambda g: (g.action_space.width,), bool).items()
+        }
         for copy, observations in enumerate(copies):
-            for agent, value in observations.items():
+            for agent, (value, mask) in observations.items():
                 group, row = self._places[agent]
                 if np.shape(value) != group.obs_space.shape:
                     raise InputError(
@@ -94,7 +99,10 @@ class HostEnv:
                         f"space has {group.obs_space.shape}. Make the two agree."
                     )
                 agents[group.name][copy, row], alive[group.name][copy, row] = value, True
-        return Observation(agents, dict.fromkeys(agents), alive)
+                # Nobody acts after the end, where many tasks allow nothing.
+                if mask is not None and (ended is None or not ended[copy]):
+                    masks[group.name][copy, row] = _allowed(group.action_space, mask, agent)
+        return Observation(agents, masks, alive)
 
     def _costs(self, given: Any, agent: Any) -> list[float]:
         named, names = _named(given), self.spec.cost_names
@@ -124,7 +132,33 @@ def _number(value: Any, what: str, agent: Any) -> float:
         raise InputError(f"the {what} of {agent!r} must be one number, but is {value!r}.") from None
 
 
-def _any_action(space: Space) -> Any:
+def _allowed(space: ActionSpace, mask: Any, agent: Any) -> np.ndarray:
+    """A task may use the name action_mask for something else, so a misfit stops nothing."""
+    try:
+        return np.ones(space.width, bool) if mask is None else flat_mask(space, mask, agent)
+    except InputError as error:
+        warnings.warn(f"{error} It is ignored.", stacklevel=1)
+        return np.ones(space.width, bool)
+
+
+def _unstacked(space: ActionSpace, actions: Any) -> Any:
+    """By copy and agent. Copied, since a task may write into its action."""
+    if not isinstance(space, Dict):
+        return np.array(actions).tolist() if isinstance(space, Discrete) else np.array(actions)
+    parts = [_unstacked(part, actions[name]) for name, part in space.spaces.items()]
+    return [
+        [dict(zip(space.spaces, own, strict=True)) for own in zip(*copy, strict=True)]
+        for copy in zip(*parts, strict=True)
+    ]
+
+
+def _any_action(space: ActionSpace, mask: np.ndarray) -> Any:
+    if isinstance(space, Dict):
+        masks = np.split(mask, np.cumsum([part.width for part in space.spaces.values()]))
+        return {
+            k: _any_action(v, m) for (k, v), m in zip(space.spaces.items(), masks, strict=False)
+        }
     if isinstance(space, Box):
         return np.clip(0, *space.bounds).astype(np.float32).reshape(space.shape)
-    return space.start if isinstance(space, Discrete) else np.zeros(space.shape, np.int32)
+    first = [int(head.argmax()) for head in np.split(mask, np.cumsum(space.sizes)[:-1])]
+    return space.start + first[0] if isinstance(space, Discrete) else np.array(first, np.int32)

@@ -1,7 +1,7 @@
 """Networks, and the policy that turns a task's observations into its actions."""
 
-from tether.nn.actor import Actor
-from tether.nn.networks import MLP, Network
+from tether.nn.actor import Actor, ActorDesign
+from tether.nn.networks import Net, Network, create_networks
 from tether.nn.policy import Decision, Policy
 
-__all__ = ["MLP", "Actor", "Decision", "Network", "Policy"]
+__all__ = ["Actor", "ActorDesign", "Decision", "Net", "Network", "Policy", "create_networks"]

@@ -1,47 +1,139 @@
 """One agent's network with its distribution over actions."""
 
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tether.nn.networks import MLP, Network
-from tether.ops.distributions import Categorical, Distribution, Gaussian
-from tether.spec import Box, Group, Space
+from tether.errors import InputError, unknown
+from tether.nn.networks import Net, Network, create_networks
+from tether.ops.distributions import Categorical, Distribution, Gaussian, Joint
+from tether.settings import NonNegative, Positive, PositiveScheduled
+from tether.spec import Box, Dict, Group
+from tether.spec.spaces import ActionSpace, action_width, parts_of
 
-_FIRST_LOG_STD = -0.5
+_FIRST_STD = math.exp(-0.5)
+
+
+@dataclass(frozen=True)
+class ActorDesign(Network):
+    """An actor's network, and how its outputs become actions."""
+
+    head_gain: NonNegative = 0.01
+    shared: bool = False
+    """Agents with like spaces use one network, which is also told who is acting."""
+    std: Literal["free", "head", "sigmoid"] = "free"
+    """A Gaussian's spread: a weight of its own, an output of the network, or max_std times the
+    sigmoid of a weight."""
+    first_std: Positive = _FIRST_STD
+    """Where the spread starts. A bounded action's range is 2 wide. A sigmoid starts halfway."""
+    min_std: Positive | None = None
+    """The least spread."""
+    max_std: PositiveScheduled | None = None
+    """The most spread."""
+    clip_actions: bool = True
+    """Clip what the task is given to its bounds. The learner always has the unclipped action."""
+    ratio_keys: tuple[str, ...] = ()
+    """The parts of a Dict action that enter the ratio, the entropy and the KL. Empty means all."""
+
+    def check(self) -> None:
+        super().check()
+        if self.std == "sigmoid" and self.max_std is None:
+            raise InputError("a sigmoid spread needs max_std. Set it, for example to 0.5.")
+        if isinstance(self.max_std, float) and self.max_std < (self.min_std or 0):
+            raise InputError("max_std is under min_std. Raise it.")
 
 
 class Actor(eqx.Module):
-    network: MLP
+    network: Net
     log_std: Array | None
-    space: Space = eqx.field(static=True)
+    max_log_std: Array | None
+    """Not learned. It is part of the actor so that acting, learning and loading agree on it."""
+    space: ActionSpace = eqx.field(static=True)
+    design: ActorDesign = eqx.field(static=True)
 
     @staticmethod
-    def create(group: Group, shape: Network, rng: np.random.Generator) -> "Actor":
-        space = group.action_space
-        network = MLP.create(shape, group.obs_space.width, space.width, 0.01, rng)
-        log_std = jax.device_put(np.full(space.width, _FIRST_LOG_STD, np.float32))
-        return Actor(network, log_std if isinstance(space, Box) else None, space)
+    def create(group: Group, design: ActorDesign, rng: np.random.Generator) -> "Actor":
+        """A group's actors, stacked: one for each agent, or one in all if it is shared."""
+        space, parts = group.action_space, parts_of(group.action_space)
+        for name in design.ratio_keys if isinstance(space, Dict) else ():
+            if name not in parts:
+                raise unknown("part of the action in ratio_keys", name, parts)
+        spreads = sum(part.width for part in parts.values() if isinstance(part, Box))
+        count, inputs = group.size, group.obs_space.width
+        if design.shared:
+            count, inputs = 1, inputs + group.size
+        network = create_networks(
+            design, inputs, space.width + spreads * (design.std == "head"), count, rng
+        )
+        first = 0.0 if design.std == "sigmoid" else math.log(design.first_std)
+        log_std = jnp.asarray(np.full((count, spreads), first, np.float32)) if spreads else None
+        cap = jnp.asarray(np.zeros(count, np.float32)) if spreads and design.max_std else None
+        return Actor(network, log_std, cap, space, design)
+
+    def bounded(self, max_std: float | None) -> "Actor":
+        """With this cap on the spread. Where it is under `min_std`, that wins."""
+        if self.log_std is None:
+            return self
+        log_std, cap = self.log_std, self.max_log_std
+        if cap is not None and max_std is not None:
+            cap = jnp.full_like(cap, math.log(max(max_std, self.design.min_std or 1e-8)))
+        if self.design.std == "free":  # Beyond a bound it would have no gradient to come back by.
+            log_std = jnp.clip(log_std, self._min_log_std, None if cap is None else cap[..., None])
+        return replace(self, log_std=log_std, max_log_std=cap)
+
+    def with_cap_of(self, other: "Actor") -> "Actor":
+        """An optimiser with weight decay moves even what has no gradient."""
+        return replace(self, max_log_std=other.max_log_std)
 
     def __call__(
         self, memory: Array, features: Array, mask: Array | None
     ) -> tuple[Array, Distribution]:
         memory, output = self.network(memory, features)
-        if isinstance(self.space, Box):
-            assert self.log_std is not None
-            return memory, Gaussian(output, jnp.broadcast_to(self.log_std, output.shape))
-        return memory, Categorical.from_logits(output, self.space.sizes, mask)
+        return memory, self.distribution(output, mask)
+
+    def distribution(self, output: Array, mask: Array | None) -> Distribution:
+        spaces, log_std = parts_of(self.space), self._log_std(output)
+        parts: list[Categorical | Gaussian] = []
+        column = 0
+        for space in spaces.values():
+            own = slice(column, column := column + space.width)
+            if isinstance(space, Box):
+                spread, log_std = log_std[..., : space.width], log_std[..., space.width :]
+                mean = output[..., own]
+                parts.append(Gaussian(mean, jnp.broadcast_to(spread, mean.shape)))
+            else:
+                allowed = None if mask is None else mask[..., own]
+                parts.append(Categorical.from_logits(output[..., own], space.sizes, allowed))
+        if not isinstance(self.space, Dict):
+            return parts[0]
+        counted = [i for i, name in enumerate(spaces) if name in (self.design.ratio_keys or spaces)]
+        return Joint(tuple(parts), tuple(map(action_width, spaces.values())), tuple(counted))
+
+    @property
+    def _min_log_std(self) -> float | None:
+        return None if self.design.min_std is None else math.log(self.design.min_std)
+
+    def _log_std(self, output: Array) -> Array:
+        if self.log_std is None:
+            return output[..., :0]
+        log_std, cap = self.log_std, jax.lax.stop_gradient(self.max_log_std)
+        if self.design.std == "head":
+            log_std += output[..., self.space.width :]
+            log_std = log_std if cap is None else cap - _softly_positive(cap - log_std)
+        if self.design.std == "sigmoid" and cap is not None:
+            log_std = jax.nn.log_sigmoid(log_std) + cap
+        floor = self._min_log_std
+        if self.design.std != "free" and floor is not None:
+            log_std = floor + _softly_positive(log_std - floor)
+        return jnp.clip(log_std, floor, cap)
 
 
-def task_action(space: Space, sample: Array) -> Array:
-    """A sample as the task takes it. For a bounded Box, -1 and 1 are the ends of the range."""
-    if not isinstance(space, Box):
-        return sample.reshape(*sample.shape[:-1], *space.shape) + space.start
-    low, high = (np.array(bound, np.float32) for bound in space.bounds)
-    # Some tasks write the largest float for "no bound".
-    bounded = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
-    first, last = np.where(bounded, low, np.float32(-1)), np.where(bounded, high, np.float32(1))
-    action = jnp.clip((first + last) / 2 + (last - first) / 2 * sample, low, high)
-    return action.reshape(*sample.shape[:-1], *space.shape)
+def _softly_positive(values: Array) -> Array:
+    """max(values, 0) with a gradient everywhere."""
+    return jax.nn.softplus(5 * values) / 5

@@ -11,7 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tether.settings import Count, Settings
+from tether.errors import InputError
+from tether.nn.custom import Custom
+from tether.ops.trees import stack
+from tether.settings import Code, Count, NonNegative, Settings, Whole
 
 
 @dataclass(frozen=True)
@@ -22,35 +25,100 @@ class Network(Settings):
     """The width of each hidden layer."""
     activation: Literal["tanh", "relu"] = "tanh"
     """The function between layers."""
+    memory: Whole = 0
+    """The width of a GRU after the hidden layers. With 0 the network is feed-forward."""
+    layer_norm: bool = False
+    """Standardise each input vector by its own mean and spread."""
+    head_gain: NonNegative = 0.0
+    """The scale of the last layer's first weights."""
+    factory: Code | None = None
+    """From Python: your own network, in place of the above."""
+
+    def check(self) -> None:
+        if self.factory and self.memory:
+            raise InputError("a network of your own brings its own memory_size. Leave memory at 0.")
+
+
+class GRU(eqx.Module):
+    """Cho et al. 2014. The columns hold the reset gate, the update gate and the candidate."""
+
+    from_input: Array
+    from_memory: Array
+    bias: Array
+
+    @staticmethod
+    def create(inputs: int, size: int, rng: np.random.Generator) -> "GRU":
+        weights = (
+            jnp.asarray(np.hstack([_orthogonal((rows, size), 1.0, rng) for _ in range(3)]))
+            for rows in (inputs, size)
+        )
+        return GRU(next(weights), next(weights), jnp.asarray(np.zeros(3 * size, np.float32)))
+
+    def __call__(self, memory: Array, values: Array) -> Array:
+        new = jnp.split(values @ self.from_input + self.bias, 3, axis=-1)
+        old = jnp.split(memory @ self.from_memory, 3, axis=-1)
+        reset, keep = jax.nn.sigmoid(new[0] + old[0]), jax.nn.sigmoid(new[1] + old[1])
+        return keep * memory + (1 - keep) * jnp.tanh(new[2] + reset * old[2])
 
 
 class MLP(eqx.Module):
-    """A feed-forward network, whose memory is empty."""
+    """Dense layers, with a GRU before the last if it has a memory."""
 
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
-    activation: str = eqx.field(static=True)
+    core: GRU | None
+    shape: Network = eqx.field(static=True)
 
     @staticmethod
-    def create(
-        shape: Network, inputs: int, outputs: int, head_gain: float, rng: np.random.Generator
-    ) -> "MLP":
-        """Orthogonal weights. NumPy draws them, which spares a compilation for every shape."""
-        widths = (inputs, *shape.hidden, outputs)
-        gains = [math.sqrt(2)] * len(shape.hidden) + [head_gain]
-        weights = []
-        for gain, size in zip(gains, itertools.pairwise(widths), strict=True):
-            left, _, right = np.linalg.svd(rng.standard_normal(size), full_matrices=False)
-            weights.append(jax.device_put((gain * left @ right).astype(np.float32)))
-        biases = tuple(jax.device_put(np.zeros(width, np.float32)) for width in widths[1:])
-        return MLP(tuple(weights), biases, shape.activation)
+    def create(shape: Network, inputs: int, outputs: int, rng: np.random.Generator) -> "MLP":
+        widths = (inputs, *shape.hidden)
+        sizes = [*itertools.pairwise(widths), (shape.memory or widths[-1], outputs)]
+        gains = [math.sqrt(2)] * len(shape.hidden) + [shape.head_gain]
+        weights = [_orthogonal(size, gain, rng) for size, gain in zip(sizes, gains, strict=True)]
+        biases = [np.zeros(size[1], np.float32) for size in sizes]
+        core = GRU.create(widths[-1], shape.memory, rng) if shape.memory else None
+        return MLP(jax.device_put(tuple(weights)), jax.device_put(tuple(biases)), core, shape)
 
     @property
     def memory_size(self) -> int:
-        return 0
+        return self.shape.memory
 
     def __call__(self, memory: Array, values: Array) -> tuple[Array, Array]:
-        activate = jnp.tanh if self.activation == "tanh" else jax.nn.relu
+        if self.shape.layer_norm:
+            values = jax.nn.standardize(values, epsilon=1e-5)
+        activate = jnp.tanh if self.shape.activation == "tanh" else jax.nn.relu
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             values = activate(values @ weight + bias)
+        if self.core is not None:
+            values = memory = self.core(memory, values)
         return memory, values @ self.weights[-1] + self.biases[-1]
+
+    def rescaled(self, ratio: Array, shift: Array) -> "MLP":
+        """The network whose outputs are these times `ratio`, plus `shift`."""
+        last = self.weights[-1] * ratio[..., None, :], self.biases[-1] * ratio + shift
+        changed: MLP = eqx.tree_at(lambda net: (net.weights[-1], net.biases[-1]), self, last)
+        return changed
+
+
+Net = MLP | Custom
+
+
+def create_networks(
+    shape: Network,
+    inputs: int,
+    outputs: int,
+    count: int,
+    rng: np.random.Generator,
+    rescalable: bool = False,
+) -> Net:
+    """`count` networks with weights of their own, stacked."""
+    if shape.factory:
+        return Custom.create(shape.factory, inputs, outputs, count, rng, rescalable)
+    return stack([MLP.create(shape, inputs, outputs, rng) for _ in range(count)])
+
+
+def _orthogonal(size: tuple[int, int], gain: float, rng: np.random.Generator) -> np.ndarray:
+    """NumPy draws the weights, which spares a compilation for every shape."""
+    left, _, right = np.linalg.svd(rng.standard_normal(size), full_matrices=False)
+    weights: np.ndarray = (gain * left @ right).astype(np.float32)
+    return weights

@@ -1,5 +1,6 @@
-"""The whole acting function of a team: normalisers and one actor for each agent."""
+"""The whole acting function of a team: normalisers and actors."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import equinox as eqx
@@ -8,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tether.nn.actor import Actor, task_action
-from tether.nn.networks import Network
-from tether.ops.features import own_features
+from tether.nn.actions import task_action
+from tether.nn.actor import Actor, ActorDesign
+from tether.ops.distributions import Distribution
+from tether.ops.features import own_features, with_identity
 from tether.ops.statistics import Moments
-from tether.ops.trees import stack
+from tether.ops.trees import take
 from tether.spec import Actions, EnvSpec, Group, Observation
 
 Memory = dict[str, Array]
@@ -28,22 +30,25 @@ class Decision(NamedTuple):
 
 
 class Policy(eqx.Module):
-    """Both dictionaries are keyed by group, and their arrays are stacked over its agents."""
+    """Both dictionaries are keyed by group, and their arrays are stacked over its actors."""
 
     actors: dict[str, Actor]
     normalisers: dict[str, Moments]
-    """Empty if observations are used as they come."""
+    """A group whose observations are used as they come has none."""
     spec: EnvSpec = eqx.field(static=True)
 
     @staticmethod
     def create(
-        spec: EnvSpec, shape: Network, normalise: bool, rng: np.random.Generator
+        spec: EnvSpec, designs: Mapping[str, tuple[ActorDesign, bool]], rng: np.random.Generator
     ) -> "Policy":
+        """`designs` has each group's, and whether its observations are normalised."""
         actors, normalisers = {}, {}
         for group in spec.groups:
-            actors[group.name] = stack([Actor.create(group, shape, rng) for _ in group.agent_ids])
+            design, normalise = designs[group.name]
+            actors[group.name] = Actor.create(group, design, rng)
             if normalise:
-                normalisers[group.name] = Moments.empty((group.size, group.obs_space.width))
+                count = 1 if design.shared else group.size
+                normalisers[group.name] = Moments.empty((count, group.obs_space.width))
         return Policy(jax.device_put(actors), normalisers, spec)
 
     def blank_memory(self, copies: int) -> Memory:
@@ -57,7 +62,31 @@ class Policy(eqx.Module):
     def features(self, group: Group, observation: Observation) -> Array:
         """The actors' inputs, [..., agents, width]."""
         features = own_features(group, observation)
-        return self.normalisers[group.name].standardise(features) if self.normalisers else features
+        if group.name in self.normalisers:
+            features = self.normalisers[group.name].standardise(features)
+        return with_identity(features) if self.actors[group.name].design.shared else features
+
+    def normalisers_after(self, groups: tuple[Group, ...], seen: Observation) -> dict[str, Moments]:
+        """The normalisers, those of `groups` having taken in a batch of observations."""
+        normalisers = dict(self.normalisers)
+        for group in groups:
+            if group.name in normalisers:
+                count, width = normalisers[group.name].mean.shape
+                normalisers[group.name] = normalisers[group.name].including(
+                    own_features(group, seen).reshape(-1, count, width),
+                    seen.alive[group.name].reshape(-1, count),
+                )
+        return normalisers
+
+    def distribution(
+        self, group: Group, observation: Observation, memory: Memory
+    ) -> tuple[Array, Distribution]:
+        """A group's next memory and its distribution over samples, for a batch of copies."""
+        actors, mask = self.actors[group.name], observation.action_mask[group.name]
+        inputs = memory[group.name], self.features(group, observation), mask
+        if actors.design.shared:
+            return take(actors, 0)(*inputs)
+        return jax.vmap(Actor.__call__, (0, 1, 1, 1), 1)(actors, *inputs)
 
     def act(
         self, observation: Observation, memory: Memory, key: Array, greedy: bool = False
@@ -66,14 +95,10 @@ class Policy(eqx.Module):
         decision = Decision({}, {}, {})
         for number, group in enumerate(self.spec.groups):
             name = group.name
-            decision.memory[name], distribution = jax.vmap(Actor.__call__, (0, 1, 1, 1), 1)(
-                self.actors[name],
-                memory[name],
-                self.features(group, observation),
-                observation.action_mask[name],
-            )
+            decision.memory[name], distribution = self.distribution(group, observation, memory)
             own_key = jax.random.fold_in(key, number) if number else key
             sample = distribution.mode() if greedy else distribution.sample(own_key)
             decision.samples[name] = sample
-            decision.actions[name] = task_action(group.action_space, sample)
+            clip = self.actors[name].design.clip_actions
+            decision.actions[name] = task_action(group.action_space, sample, clip)
         return decision

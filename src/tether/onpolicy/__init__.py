@@ -1,9 +1,10 @@
 """The on-policy learner and its parts. A named algorithm is a choice of one of each kind."""
 
+from tether.onpolicy.algorithm import OnPolicy
 from tether.onpolicy.clipped import Clipped
-from tether.onpolicy.constraints import Lagrangian, Linearised
+from tether.onpolicy.constraints import Linearised
 from tether.onpolicy.critic import Critic
-from tether.onpolicy.learner import OnPolicy
+from tether.onpolicy.multipliers import Lagrangian, Pid
 from tether.onpolicy.orders import Sequential, Simultaneous
 from tether.onpolicy.trust_region import TrustRegion
 
@@ -13,6 +14,7 @@ __all__ = [
     "Lagrangian",
     "Linearised",
     "OnPolicy",
+    "Pid",
     "Sequential",
     "Simultaneous",
     "TrustRegion",

@@ -1,71 +1,121 @@
 """PPO's step (Schulman et al. 2017)."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
+from tether.errors import InputError
 from tether.nn import Actor
-from tether.onpolicy.batch import Batch, Metrics, Samples, clipped_adam, gather, run_epochs
+from tether.onpolicy.batch import Batch, Samples
+from tether.onpolicy.descent import Descent, Metrics, gather
+from tether.onpolicy.timetable import Now
 from tether.ops.statistics import masked_mean
-from tether.settings import Count, NonNegative, Positive, Settings
+from tether.ops.trees import select
+from tether.settings import NonNegative, Positive, PositiveScheduled, Schedule, Scheduled
+
+_TARGET_KL = 0.01
+
+
+class ClippedState(NamedTuple):
+    optimiser: Any
+    kl_weight: Array
+
+
+class _Carry(NamedTuple):
+    actor: Actor
+    optimiser: Any
+    prices: Any
+    stopped: Array
 
 
 @dataclass(frozen=True)
-class Clipped(Settings):
+class Clipped(Descent):
     """Adam on the clipped surrogate."""
 
+    learning_rate: PositiveScheduled = field(default_factory=lambda: Schedule(1e-3, 0.0))
     clip: Positive = 0.2
     """How far an action's probability ratio may move from 1 and still earn more."""
-    epochs: Count = 4
-    """Passes over each batch."""
-    minibatches: Count = 8
-    """Gradient steps in a pass."""
-    learning_rate: Positive = 5e-4
-    """Adam's step size."""
-    max_gradient_norm: Positive = 1.0
-    """Longer gradients are shortened to this."""
-    entropy_weight: NonNegative = 0.0
+    entropy_weight: Scheduled = 0.0
     """The bonus for staying undecided."""
+    kl_weight: NonNegative = 0.0
+    """The first weight of a penalty on KL(old ‖ new). It adapts after each update."""
+    target_kl: Positive = _TARGET_KL
+    """The KL at which the penalty's weight aims."""
+    stop_kl: Positive | None = None
+    """End an update at the first minibatch whose KL is over this."""
+    standardise_minibatches: bool = False
+    """Standardise the advantages again in each minibatch."""
 
-    @property
-    def _optimiser(self) -> Any:
-        return clipped_adam(self.learning_rate, self.max_gradient_norm)
+    def check(self) -> None:
+        super().check()
+        if self.target_kl != _TARGET_KL and not self.kl_weight:
+            raise InputError("target_kl steers a penalty. Set kl_weight, or to stop early stop_kl.")
 
-    def init(self, actor: Actor) -> Any:
-        return self._optimiser.init(actor)
+    def init(self, actor: Actor) -> ClippedState:
+        return ClippedState(self.start(actor), jnp.float32(self.kl_weight))
 
     def loss(
-        self, actor: Actor, samples: Samples, old_log_prob: Array, factor: Array
-    ) -> tuple[Array, Metrics]:
-        distribution = samples.distribution(actor)
-        ratio = jnp.exp(distribution.log_prob(samples.action) - old_log_prob)
+        self, actor: Actor, samples: Samples, old: Any, factor: Array, weights: tuple[Any, Any]
+    ) -> tuple[Array, tuple[Metrics, Array]]:
+        """`weights` are the entropy's and the KL's. The ratios are returned beside the metrics."""
+        new = samples.distribution(actor)
+        change = new.log_prob(samples.action) - old.log_prob(samples.action)
+        ratio = jnp.exp(jnp.where(samples.active, change, 0))
         clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
         gain = factor * jnp.minimum(ratio * samples.advantage, clipped * samples.advantage)
-        loss = -masked_mean(gain + self.entropy_weight * distribution.entropy(), samples.active)
-        return loss, {"clipped": masked_mean(ratio != clipped, samples.active)}
+        each = {"policy_loss": -gain, "entropy_loss": -weights[0] * new.entropy()}
+        if self.kl_weight:
+            each["kl_loss"] = weights[1] * old.kl(new)
+        each |= {"loss": jnp.stack(list(each.values())).sum(axis=0), "clipped": ratio != clipped}
+        if self.stop_kl:
+            each["kl"] = old.kl(new)
+        metrics = {name: masked_mean(values, samples.active) for name, values in each.items()}
+        return metrics["loss"], (metrics, ratio)
 
     def improve(
-        self, actor: Actor, state: Any, batch: Batch, factor: Array, progress: Array, key: Array
-    ) -> tuple[Actor, Any, Metrics]:
+        self, actor: Actor, state: ClippedState, batch: Batch, factor: Array, now: Now, key: Array
+    ) -> tuple[Actor, ClippedState, Metrics]:
         samples, count = batch.samples, len(factor)
-        old = samples.distribution(actor)
-        columns = samples, old.log_prob(samples.action), factor
+        old, weights = samples.distribution(actor), (now(self.entropy_weight), state.kl_weight)
 
-        def step(carry: tuple[Actor, Any], indices: Array) -> tuple[tuple[Actor, Any], Metrics]:
-            actor, state = carry
-            (rows, old_log_prob, factor), real = gather(columns, indices, count)
-            rows = rows._replace(active=rows.active & real)
-            gradient, metrics = jax.grad(self.loss, has_aux=True)(actor, rows, old_log_prob, factor)
-            change, state = self._optimiser.update(gradient, state)
-            return (optax.apply_updates(actor, change), state), metrics
+        def step(carry: _Carry, indices: Array) -> tuple[_Carry, Metrics]:
+            (rows, before, own_factor), real = gather((samples, old, factor), indices, count)
+            part = Batch(rows._replace(active=rows.active & real), batch.excess, carry.prices)
+            scaled = part.standardised() if self.standardise_minibatches else part
+            rows = carry.prices.charged(scaled.samples) if carry.prices else scaled.samples
+            gradient, (metrics, ratio) = jax.grad(self.loss, has_aux=True)(
+                carry.actor, rows, before, own_factor, weights
+            )
+            after = _Carry(
+                *self.descend(carry.actor, carry.optimiser, gradient, now),
+                carry.prices and carry.prices.moved(part, own_factor * (ratio - 1)),
+                carry.stopped,
+            )
+            if self.stop_kl:
+                stopped = carry.stopped | (metrics["kl"] > self.stop_kl)
+                after = select(stopped, carry._replace(stopped=stopped), after)
+                metrics["skipped"] = stopped
+            return after, metrics
 
-        (actor, state), metrics = run_epochs(
-            step, (actor, state), count, self.epochs, self.minibatches, key
-        )
-        metrics["kl"] = masked_mean(old.kl(samples.distribution(actor)), samples.active)
-        metrics["entropy"] = masked_mean(old.entropy(), samples.active)
-        return actor, state, metrics
+        first = _Carry(actor, state.optimiser, batch.prices, jnp.array(False))
+        last, metrics = self.run(step, first, count, samples.pieces, key)
+        new = samples.distribution(last.actor)
+        ratio = jnp.exp(new.log_prob(samples.action) - old.log_prob(samples.action))
+        for name, values in {"kl": old.kl(new), "entropy": old.entropy(), "ratio": ratio}.items():
+            metrics[name] = masked_mean(values, samples.active)
+        if not self.optimiser:
+            metrics["learning_rate"] = jnp.float32(now(self.learning_rate))
+        if self.kl_weight:
+            metrics["kl_weight"] = state.kl_weight
+        if last.prices:
+            metrics["multiplier"] = last.prices.values
+        kl_weight = self.adapted(state.kl_weight, metrics["kl"])
+        return last.actor, ClippedState(last.optimiser, kl_weight), metrics
+
+    def adapted(self, weight: Array, kl: Array) -> Array:
+        factor = jnp.select([kl > 2 * self.target_kl, kl < self.target_kl / 2], [1.5, 0.5], 1.0)
+        # From an underflow to 0 it could never rise again.
+        return jnp.clip(weight * factor, 1e-8 * self.kl_weight, 1e8 * self.kl_weight)

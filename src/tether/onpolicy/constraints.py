@@ -1,17 +1,33 @@
 """How limits act on a step. Arrays are [N agents, L limits]."""
 
 from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from tether.onpolicy.batch import Batch
 from tether.onpolicy.gauge import Gauge
-from tether.settings import NonNegative, Positive, Settings
+from tether.settings import NonNegative, Settings
+
+
+class Reading(NamedTuple):
+    """What one rollout says about the limits."""
+
+    gauge: Gauge
+    limits: Array
+    """[L], as they stand in this update."""
+    common: Array
+    """[L]: which limits are on the team's sum."""
+    reward_variance: Array
+    """[N, 1]: of the advantages, before any scaling."""
+    cost_variance: Array
 
 
 @dataclass(frozen=True)
-class _Constraint(Settings):
+class Constraint(Settings):
+    """By itself, it leaves the costs to the step."""
+
     margin: NonNegative = 1.5
     """Aim this many standard errors of the measured cost below the limit, at most half of it."""
 
@@ -19,41 +35,20 @@ class _Constraint(Settings):
         """How far each cost is above its aim, in the limit's units."""
         return gauge.cost + jnp.minimum(self.margin * gauge.error, limits / 2) - limits
 
+    def init(self, shape: tuple[int, int]) -> Any:
+        return None
 
-@dataclass(frozen=True)
-class Linearised(_Constraint):
-    """Bound each trust-region step by the costs' first-order change, as CPO does."""
+    def adapt(self, state: Any, reading: Reading) -> Any:
+        return state
 
-    def init(self, shape: tuple[int, int]) -> Array:
-        return jnp.zeros((shape[0], 0), jnp.float32)
-
-    def adapt(self, multipliers: Array, overshoot: Array, measured: Array) -> Array:
-        return multipliers
-
-    def shape(self, batch: Batch, multipliers: Array) -> Batch:
+    def shape(self, batch: Batch, state: Any) -> Batch:
+        """One agent's batch as its step gets it, given that agent's row of the state."""
         return batch
 
 
 @dataclass(frozen=True)
-class Lagrangian(_Constraint):
-    """Charge for each cost at a price that rises while its limit is broken."""
+class Linearised(Constraint):
+    """Bound each trust-region step by the costs' first-order change, as CPO does."""
 
-    initial: NonNegative = 0.0
-    """The first price, in reward for a unit of cost."""
-    rate: Positive = 0.05
-    """The price's change in one update, for each unit of cost above the limit."""
-    cap: Positive = 100.0
-    """The highest price."""
-
-    def init(self, shape: tuple[int, int]) -> Array:
-        return jnp.full(shape, self.initial, jnp.float32)
-
-    def adapt(self, multipliers: Array, overshoot: Array, measured: Array) -> Array:
-        return jnp.clip(multipliers + measured * self.rate * overshoot, 0, self.cap)
-
-    def shape(self, batch: Batch, multipliers: Array) -> Batch:
-        """Fold one agent's costs into its advantage, which leaves the step no constraint."""
-        samples = batch.samples
-        mixed = (samples.advantage - samples.cost_advantage @ multipliers) / (1 + multipliers.sum())
-        samples = samples._replace(advantage=mixed, cost_advantage=samples.cost_advantage[:, :0])
-        return Batch(samples, batch.excess[:0])
+    guard: Literal["own", "all"] = "own"
+    """Whose limits an agent's step must respect."""

@@ -1,136 +1,203 @@
-"""Critics. One trunk predicts the reward's value and every limited cost's."""
+"""Critics and their fitting. One trunk predicts the reward's value and every limited cost's."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
-from tether.nn import MLP, Network
-from tether.onpolicy.batch import Metrics, clipped_adam, gather, run_epochs
-from tether.ops.features import own_features, state_features, state_width
+from tether.nn import Net, Network, create_networks
+from tether.onpolicy.descent import Descent, Metrics, gather
+from tether.onpolicy.sequences import Pieces
+from tether.onpolicy.timetable import Now
 from tether.ops.statistics import Moments, masked_mean, masked_variance
-from tether.ops.trees import stack
-from tether.settings import Count, Positive, Settings
-from tether.spec import EnvSpec, Group, Observation
+from tether.ops.trees import merge_leading, take
+from tether.settings import Count, Fraction, NonNegative, Positive
 
 
 class CriticState(NamedTuple):
-    """A group's critics: V networks, which have N agents' H heads between them."""
+    """A group's critics. They read V inputs, and give N agents' H heads between them."""
 
-    networks: MLP
+    networks: Net
+    """One for each input, or one for all."""
     optimiser: Any
     inputs: Moments | None
-    """[V, width]"""
+    """[networks, width]"""
     targets: Moments
-    """[N, H]. The networks predict values standardised by these."""
+    """[N or 1, H]. The networks predict values standardised by these."""
+    memory: Array
+    """[copies, V, size], as the last rollout left it."""
+
+
+class Lesson(NamedTuple):
+    """What a group's critics are fitted to. Every array runs over samples."""
+
+    features: Array
+    """[samples, V, width], before normalisation."""
+    memory: Array
+    first: Array
+    values: Array
+    """[samples, N, H] as they were predicted, like the next two."""
+    targets: Array
+    mask: Array
+    pieces: Pieces
 
 
 @dataclass(frozen=True)
-class Critic(Settings):
+class Critic(Descent):
     """What the critics see, and how they are fitted."""
 
-    view: Literal["own", "state"] = "own"
-    """Each agent's own observation, or the global state, for which a group shares one trunk."""
-    network: Network = field(default_factory=Network)
-    learning_rate: Positive = 1e-3
-    """Adam's step size."""
+    max_gradient_norm: NonNegative = 10.0
     epochs: Count = 2
-    """Passes over each batch."""
     minibatches: Count = 16
-    """Gradient steps in a pass."""
-    max_gradient_norm: Positive = 10.0
-    """Longer gradients are shortened to this."""
-
-    @property
-    def _optimiser(self) -> Any:
-        return clipped_adam(self.learning_rate, self.max_gradient_norm)
+    view: Literal["own", "joint", "state"] = "own"
+    """Each agent's own observation, all observations, or the task's state. With the last two, a
+    group shares one trunk unless it sees actions."""
+    actions: Literal["none", "others", "all"] = "none"
+    """Whose actions it sees too. With all, the baseline is its mean over the agent's own."""
+    baseline_samples: Count = 4
+    """Own actions that are drawn for that mean."""
+    shared: bool = False
+    """Agents with like spaces use one network, which is also told whose value it gives."""
+    network: Network = field(default_factory=Network)
+    when: Literal["after", "before"] = "after"
+    """Fit it after the policy's step, or before it, and then estimate the advantages anew."""
+    normalisation: Literal["popart", "running", "none"] = "popart"
+    """Predict standardised values. PopArt also keeps predictions when the statistics change."""
+    normalisation_decay: Fraction = 1.0
+    """The weight that those statistics' earlier samples keep in each update."""
+    huber: Positive | None = None
+    """The standardised error beyond which the loss is linear."""
+    value_clip: Positive | None = None
+    """How far a standardised prediction may move in an update and still lower the loss."""
+    reward_weight: Positive = 1.0
+    """The weight of the reward's value in the loss."""
+    cost_weight: NonNegative = 1.0
+    """The weight of each cost's."""
+    mask_absent: bool = True
+    """Leave out the steps after an agent has left."""
 
     def create(
-        self, spec: EnvSpec, group: Group, heads: int, normalise: bool, rng: np.random.Generator
+        self, example: Any, agents: int, heads: int, normalise: bool, rng: np.random.Generator
     ) -> CriticState:
-        own = self.view == "own"
-        count, width = (group.size, group.obs_space.width) if own else (1, state_width(spec))
-        outputs = heads * group.size // count
-        # A last layer of zeros favours no unit of reward or cost over another.
-        networks = stack([MLP.create(self.network, width, outputs, 0.0, rng) for _ in range(count)])
-        optimiser = jax.jit(jax.vmap(self._optimiser.init))(networks)
-        inputs = Moments.empty((count, width)) if normalise else None
-        return CriticState(networks, optimiser, inputs, Moments.empty((group.size, heads)))
-
-    def features(self, spec: EnvSpec, group: Group, observation: Observation) -> Array:
-        """[..., V, width], before normalisation."""
-        if self.view == "own":
-            return own_features(group, observation)
-        return state_features(spec, observation)[..., None, :]
-
-    def values(self, state: CriticState, features: Array) -> Array:
-        """[samples, N, H] in the signals' own units, from features [samples, V, width]."""
-        outputs = jax.vmap(_predict, (0, 1), 1)(state.networks, _inputs(state, features))
-        return (
-            outputs.reshape(-1, *state.targets.mean.shape) * _scale(state.targets)
-            + state.targets.mean
+        """`example` has the shape of the features, [copies, V, width]."""
+        copies, views, width = example.shape
+        count, outputs = 1 if self.shared else views, heads * agents // views
+        networks = create_networks(self.network, width, outputs, count, rng, rescalable=True)
+        return CriticState(
+            networks,
+            jax.jit(jax.vmap(self.start))(networks),
+            Moments.empty((count, width)) if normalise else None,
+            Moments.empty((count * agents // views, heads)),
+            jnp.asarray(np.zeros((copies, views, networks.memory_size), np.float32)),
         )
+
+    def predict(self, state: CriticState, memory: Array, features: Array) -> tuple[Array, Array]:
+        """The next memory, and values [samples, N, H] in the signals' own units."""
+        inputs = memory, _inputs(state, features)
+        if self.shared:
+            memory, outputs = take(state.networks, 0)(*inputs)
+        else:
+            memory, outputs = jax.vmap(lambda net, *x: net(*x), (0, 1, 1), 1)(
+                state.networks, *inputs
+            )
+        outputs = outputs.reshape(len(outputs), -1, state.targets.mean.shape[1])
+        return memory, outputs * _scale(state.targets) + state.targets.mean
+
+    def loss(self, predicted: Array, earlier: Array, wanted: Array) -> Array:
+        """For each value. `earlier` was predicted when the experience was collected."""
+
+        def penalty(error: Array) -> Array:
+            result: Array = (
+                optax.huber_loss(error, delta=self.huber) if self.huber else error**2 / 2
+            )
+            return result
+
+        if not self.value_clip:
+            return penalty(predicted - wanted)
+        held = earlier + jnp.clip(predicted - earlier, -self.value_clip, self.value_clip)
+        return jnp.maximum(penalty(predicted - wanted), penalty(held - wanted))
 
     def fit(
-        self, state: CriticState, features: Array, targets: Array, mask: Array, key: Array
+        self, state: CriticState, lesson: Lesson, now: Now, key: Array
     ) -> tuple[CriticState, Metrics]:
-        """Regress on `targets` [samples, N, H] wherever `mask`, of the same shape, holds."""
-        count, networks = features.shape[:2]
-        if state.inputs is not None:
-            present = mask.reshape(count, networks, -1).any(axis=2)
-            state = state._replace(inputs=state.inputs.including(features, present))
-        state = rescale(state, state.targets.including(targets, mask))
-        wanted = jnp.where(mask, (targets - state.targets.mean) / _scale(state.targets), 0)
-        columns = (
-            _inputs(state, features),
-            wanted.reshape(count, networks, -1),
-            mask.reshape(count, networks, -1),
+        """Regress on the targets wherever the mask holds."""
+        if self.shared and lesson.features.shape[1] > 1:
+            lesson = _pooled(lesson)
+        count, networks = lesson.features.shape[:2]
+        state = self._with_statistics(state, lesson)
+        earlier, wanted = (
+            jnp.where(lesson.mask, (values - state.targets.mean) / _scale(state.targets), 0)
+            for values in (lesson.values, lesson.targets)
+        )
+        outputs = (values.reshape(count, networks, -1) for values in (earlier, wanted, lesson.mask))
+        columns = lesson.first, lesson.memory, _inputs(state, lesson.features), *outputs
+        agents, heads = state.targets.mean.shape
+        weights = np.tile(
+            [self.reward_weight] + [self.cost_weight] * (heads - 1), agents // networks
         )
 
-        def improve(network: MLP, optimiser: Any, inputs: Array, wanted: Array, mask: Array) -> Any:
-            def loss(network: MLP) -> Array:
-                return masked_mean((_predict(network, inputs) - wanted) ** 2 / 2, mask).sum()
+        def improve(network: Net, optimiser: Any, first: Array, *rows: Array) -> Any:
+            memory, inputs, earlier, wanted, mask = rows
+
+            def loss(network: Net) -> Array:
+                predicted = lesson.pieces.outputs(network, memory, inputs, first)
+                losses = masked_mean(self.loss(predicted, earlier, wanted), mask)
+                return (losses * weights.astype(np.float32)).sum()
 
             value, gradient = jax.value_and_grad(loss)(network)
-            change, optimiser = self._optimiser.update(gradient, optimiser)
-            return (optax.apply_updates(network, change), optimiser), {"value_loss": value}
+            metrics = {"value_loss": value, "critic_gradient_norm": optax.tree.norm(gradient)}
+            return self.descend(network, optimiser, gradient, now), metrics
 
-        def step(carry: tuple[MLP, Any], indices: Array) -> Any:
-            (inputs, wanted, mask), real = gather(columns, indices, count)
-            mask &= real[:, None, None]
-            return jax.vmap(improve, (0, 0, 1, 1, 1))(*carry, inputs, wanted, mask)
+        def step(carry: tuple[Net, Any], indices: Array) -> Any:
+            (*rows, mask), real = gather(columns, indices, count)
+            axes = 0, 0, None, 1, 1, 1, 1, 1
+            return jax.vmap(improve, axes)(*carry, *rows, mask & real[:, None, None])
 
-        (fitted, optimiser), metrics = run_epochs(
-            step, (state.networks, state.optimiser), count, self.epochs, self.minibatches, key
+        (fitted, optimiser), metrics = self.run(
+            step, (state.networks, state.optimiser), count, lesson.pieces, key
         )
         return state._replace(networks=fitted, optimiser=optimiser), metrics
+
+    def _with_statistics(self, state: CriticState, lesson: Lesson) -> CriticState:
+        if state.inputs is not None:
+            present = lesson.mask.reshape(*lesson.features.shape[:2], -1).any(axis=2)
+            state = state._replace(inputs=state.inputs.including(lesson.features, present))
+        if self.normalisation == "none":
+            return state
+        faded = state.targets._replace(count=state.targets.count * self.normalisation_decay)
+        targets = faded.including(lesson.targets, lesson.mask)
+        if self.normalisation == "running":
+            return state._replace(targets=targets)
+        return rescale(state, targets)
 
 
 def rescale(state: CriticState, targets: Moments) -> CriticState:
     """PopArt (van Hasselt et al. 2016): adopt new statistics without changing any prediction."""
-    weight, bias = state.networks.weights[-1], state.networks.biases[-1]
-    ratio = (_scale(state.targets) / _scale(targets)).reshape(bias.shape)
-    shift = ((state.targets.mean - targets.mean) / _scale(targets)).reshape(bias.shape)
-    networks = eqx.tree_at(
-        lambda network: (network.weights[-1], network.biases[-1]),
-        state.networks,
-        (weight * ratio[:, None, :], bias * ratio + shift),
+    shape = len(jax.tree.leaves(state.networks)[0]), -1
+    ratio = (_scale(state.targets) / _scale(targets)).reshape(shape)
+    shift = ((state.targets.mean - targets.mean) / _scale(targets)).reshape(shape)
+    return state._replace(networks=state.networks.rescaled(ratio, shift), targets=targets)
+
+
+def explained_variance(lesson: Lesson) -> Array:
+    """[N, H]"""
+    total = masked_variance(lesson.targets, lesson.mask)
+    left = masked_variance(lesson.targets - lesson.values, lesson.mask)
+    return jnp.where(total > 0, 1 - left / (total + 1e-30), 0)
+
+
+def _pooled(lesson: Lesson) -> Lesson:
+    """One agent's samples after another's, which keeps the pieces whole."""
+    first = jnp.tile(lesson.first, lesson.features.shape[1])
+    pooled: Lesson = jax.tree.map(
+        lambda x: merge_leading(x.swapaxes(0, 1))[:, None],
+        lesson._replace(first=None),  # type: ignore[arg-type]
     )
-    return state._replace(networks=networks, targets=targets)
-
-
-def explained_variance(values: Array, targets: Array, mask: Array) -> Array:
-    total = masked_variance(targets, mask)
-    return jnp.where(total > 0, 1 - masked_variance(targets - values, mask) / (total + 1e-30), 0)
-
-
-def _predict(network: MLP, inputs: Array) -> Array:
-    return network(inputs[:, :0], inputs)[1]
+    return pooled._replace(first=first)
 
 
 def _inputs(state: CriticState, features: Array) -> Array:

@@ -67,12 +67,12 @@ def read_gauge(
     return Gauge(cost, error, length.astype(jnp.float32), any_ended, any_ended | _per_step(limits))
 
 
-def leverage(gauge: Gauge, rollout: Rollout, limits: tuple[Limit, ...]) -> Array:
+def leverage(gauge: Gauge, active: Array, limits: tuple[Limit, ...]) -> Array:
     """[N, L]: the change of each cost for a unit change of its surrogate, a mean over samples.
 
     That is the number of samples in which the agent acts, for each episode or for each step.
     """
-    present = rollout.alive.mean(axis=(0, 1), dtype=jnp.float32)[:, None]
+    present = active.mean(axis=(0, 1), dtype=jnp.float32)[:, None]
     return jnp.maximum(present * jnp.where(_per_step(limits), 1, gauge.length), 1e-6)
 
 

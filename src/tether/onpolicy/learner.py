@@ -1,6 +1,7 @@
-"""The one on-policy learner: it turns a rollout into a better policy, through its parts."""
+"""The one on-policy learner: it turns a rollout into a team's better policy, through its parts."""
 
-from dataclasses import dataclass, field
+import functools
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,237 +10,223 @@ import numpy as np
 from jax import Array
 
 from tether.errors import InputError
-from tether.nn import Actor, Network, Policy
-from tether.onpolicy.batch import Batch, Metrics, Samples
-from tether.onpolicy.clipped import Clipped
-from tether.onpolicy.constraints import Lagrangian, Linearised
-from tether.onpolicy.critic import Critic, CriticState, explained_variance
+from tether.nn import Actor, Policy
+from tether.onpolicy.algorithm import OnPolicy
+from tether.onpolicy.appraisal import Appraiser
+from tether.onpolicy.batch import Batch, Samples
+from tether.onpolicy.batching import Guarded, centred, pooled, variances
+from tether.onpolicy.constraints import Constraint, Linearised, Reading
+from tether.onpolicy.critic import CriticState, explained_variance
+from tether.onpolicy.descent import Metrics
+from tether.onpolicy.estimation import Estimator
 from tether.onpolicy.gauge import Gauge, leverage, read_gauge, sample_weights
-from tether.onpolicy.orders import Sequential, Simultaneous
-from tether.onpolicy.trust_region import TrustRegion
+from tether.onpolicy.multipliers import Prices
+from tether.onpolicy.sequences import Pieces
+from tether.onpolicy.timetable import Now
 from tether.ops.compiling import outermost_jit
 from tether.ops.constrained import MOST_CONSTRAINTS
-from tether.ops.features import own_features
-from tether.ops.returns import advantages
-from tether.ops.statistics import masked_mean, masked_variance
-from tether.ops.trees import merge_leading
+from tether.ops.trees import merge_leading, take
 from tether.rollout import Rollout
-from tether.rollout.episodes import in_scope
-from tether.settings import Settings, Share
-from tether.spec import EnvSpec, Group, Limit
-
-
-@dataclass(frozen=True)
-class OnPolicy(Settings):
-    """An algorithm, as a choice of parts."""
-
-    step: Clipped | TrustRegion = field(default_factory=Clipped)
-    order: Simultaneous | Sequential = field(default_factory=Simultaneous)
-    constraint: Lagrangian | Linearised | None = None
-    critic: Critic = field(default_factory=Critic)
-    actor: Network = field(default_factory=Network)
-    reward_discount: Share = 0.99
-    """What a reward one step later is worth."""
-    cost_discount: Share = 0.99
-    """The same for costs. It is also the discount of a discounted limit."""
-    reward_decay: Share = 0.95
-    """GAE's lambda for the reward: 1 trusts only what happened, 0 only the critic."""
-    cost_decay: Share = 0.95
-    """The same for costs."""
-    team_reward: bool | None = None
-    """Learn from the mean of all agents' rewards, not each from its own. None asks the task."""
-    normalise_observations: bool = True
-    """Standardise the networks' inputs by their running mean and variance."""
-
-    def check(self) -> None:
-        if isinstance(self.constraint, Linearised) and not isinstance(self.step, TrustRegion):
-            raise InputError(
-                "a linearised constraint needs the trust-region step. Try cpo or macpo."
-            )
-        if isinstance(self.order, Sequential) and self.team_reward is False:
-            raise InputError(
-                "agents that step in sequence need one reward. Leave team_reward unset."
-            )
+from tether.spec import EnvSpec, Group, Limit, Observation
 
 
 class LearnerState(NamedTuple):
-    policy: Policy
     steps: list[Any]
-    """For each group, the state of its actors' steps."""
+    """For each of the team's groups, the state of its actors' steps."""
     critics: list[CriticState]
     gauge: Gauge
-    multipliers: Array
+    prices: Prices | None
 
 
 @dataclass(frozen=True)
 class Learner:
-    """An algorithm bound to a task. Signals have H heads: the reward, then each limited cost."""
+    """An algorithm bound to a team, which is some of a task's groups."""
 
     settings: OnPolicy
     spec: EnvSpec
+    groups: tuple[Group, ...]
     limits: tuple[Limit, ...]
     """The limits to hold: none for an unconstrained algorithm."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.settings.constraint, Linearised) and len(self.limits) > MOST_CONSTRAINTS:
+        count = len(self._guarded.names)
+        if isinstance(self.settings.constraint, Linearised) and count > MOST_CONSTRAINTS:
             raise InputError(
-                f"a constrained step holds at most {MOST_CONSTRAINTS} limits. Try mappo-lag."
+                f"a constrained step holds at most {MOST_CONSTRAINTS} limits, but would have "
+                f"{count}. Try mappo-lag."
             )
 
-    def init(self, seed: int) -> LearnerState:
-        settings, rng = self.settings, np.random.default_rng(seed)
-        normalise, shape = (
-            settings.normalise_observations,
-            (len(self.spec.agent_ids), len(self.limits)),
-        )
-        policy = Policy.create(self.spec, settings.actor, normalise, rng)
+    @property
+    def agent_ids(self) -> list[str]:
+        return [agent for group in self.groups for agent in group.agent_ids]
+
+    def init(self, policy: Policy, seen: Observation, rng: np.random.Generator) -> LearnerState:
+        """`seen` has the shapes of a batch of observations."""
+        settings, shape = self.settings, (len(self.agent_ids), len(self.limits))
         start_steps = jax.jit(jax.vmap(settings.step.init))
-        return LearnerState(
-            policy=policy,
-            steps=[start_steps(policy.actors[group.name]) for group in self.spec.groups],
-            critics=[
-                settings.critic.create(self.spec, group, 1 + len(self.limits), normalise, rng)
-                for group in self.spec.groups
-            ],
-            gauge=Gauge.empty(*shape),
-            multipliers=self._constraint.init(shape),
-        )
+
+        def features(group: Group, seen: Observation) -> Array:
+            memory = policy.blank_memory(len(seen.alive[group.name]))
+            chosen = policy.act(seen, memory, jax.random.PRNGKey(0), greedy=True).samples
+            return Appraiser(settings.critic, self.spec, group).features(seen, chosen)
+
+        critics = [
+            settings.critic.create(
+                jax.eval_shape(functools.partial(features, group), seen),
+                group.size,
+                1 + len(self.limits),
+                settings.normalise_observations,
+                rng,
+            )
+            for group in self.groups
+        ]
+        steps = [start_steps(policy.actors[group.name]) for group in self.groups]
+        return LearnerState(steps, critics, Gauge.empty(*shape), self._constraint.init(shape))
 
     @outermost_jit(0)
     def update(
-        self, state: LearnerState, rollout: Rollout, progress: Array, key: Array
-    ) -> tuple[LearnerState, Metrics]:
-        """One update. `progress` is the share of the run that has passed."""
-        settings, groups = self.settings, self.spec.groups
-        sweep_key, *critic_keys = jax.random.split(key, 1 + len(groups))
-        state, batches, fits = self.prepare(state, rollout)
+        self, state: LearnerState, policy: Policy, rollout: Rollout, now: Now, key: Array
+    ) -> tuple[LearnerState, Policy, Metrics]:
+        """`policy` is the one that acted. Only the team's part of it changes."""
+        settings, actors = self.settings, dict(policy.actors)
+        sweep_key = jax.random.split(key, 1 + len(self.groups))[0]
+        state, batches, metrics = self.prepare(state, policy, rollout, now, key)
+        if state.prices is not None:
+            metrics["multiplier"] = state.prices.multipliers
+        if settings.critic_only:
+            return state, policy, self._summarise(metrics)
 
         def improve(actor: Actor, step: Any, batch: Batch, factor: Array, key: Array) -> Any:
-            return settings.step.improve(actor, step, batch, factor, progress, key)
+            after, step, metrics = settings.step.improve(actor, step, batch, factor, now, key)
+            return after.with_cap_of(actor), step, metrics
 
-        actors = [state.policy.actors[group.name] for group in groups]
-        shared = jnp.array([limit.scope == "team" for limit in self.limits], bool)
-        learners, metrics = settings.order.sweep(
-            improve,
-            list(zip(actors, state.steps, strict=True)),
-            batches,
-            shared[: batches[0].excess.shape[1]],
-            sweep_key,
-        )
-        if state.multipliers.size:
-            metrics["multiplier"] = state.multipliers
-
-        critics, losses, explained = [], [], []
-        for critic, (features, values, targets, mask), key in zip(
-            state.critics, fits, critic_keys, strict=True
-        ):
-            critic, fitted = settings.critic.fit(critic, features, targets, mask, key)
-            critics.append(critic)
-            losses.append(fitted["value_loss"])
-            explained.append(explained_variance(values, targets, mask)[:, 0])
-        metrics["value_loss"], metrics["explained_variance"] = map(
-            jnp.concatenate, (losses, explained)
-        )
-
+        before = [(actors[g.name], step) for g, step in zip(self.groups, state.steps, strict=True)]
+        after, stepped = settings.order.sweep(improve, before, batches, sweep_key)
+        actors |= {g.name: actor for g, (actor, _) in zip(self.groups, after, strict=True)}
+        state = state._replace(steps=[step for _, step in after])
+        if settings.prices_are_live:
+            assert state.prices is not None
+            moved = stepped["multiplier"]
+            moved = jnp.where(self._guarded.common, moved.mean(axis=0), moved)
+            state = state._replace(prices=state.prices._replace(multipliers=moved, integral=moved))
         # Normalisers change only now, so the policy that was improved is the one that acted.
-        seen = merge_leading(rollout.observation)
-        policy = Policy(
-            {group.name: actor for group, (actor, _) in zip(groups, learners, strict=True)},
-            {
-                group.name: moments.including(own_features(group, seen), seen.alive[group.name])
-                for group in groups
-                if (moments := state.policy.normalisers.get(group.name)) is not None
-            },
-            self.spec,
-        )
-        state = state._replace(policy=policy, steps=[step for _, step in learners], critics=critics)
-        return state, self._summarise(metrics)
+        normalisers = policy.normalisers_after(self.groups, merge_leading(rollout.observation))
+        return state, Policy(actors, normalisers, self.spec), self._summarise(metrics | stepped)
 
     def prepare(
-        self, state: LearnerState, rollout: Rollout
-    ) -> tuple[LearnerState, list[Batch], list[tuple[Array, Array, Array, Array]]]:
-        """Read the costs, then make each group's batch and what its critics are fitted to."""
-        discount = self.settings.cost_discount
-        gauge = read_gauge(state.gauge, rollout, self.limits, self.spec, discount)
-        values = jnp.array([limit.value for limit in self.limits], jnp.float32)
-        overshoot = self._constraint.overshoot(gauge, values)
-        multipliers = self._constraint.adapt(state.multipliers, overshoot, gauge.measured)
-        excess = overshoot / leverage(gauge, rollout, self.limits)
-        weights = merge_leading(sample_weights(rollout, self.limits, discount))
-        signals, seen = self._signals(rollout), merge_leading(rollout.observation)
+        self, state: LearnerState, policy: Policy, rollout: Rollout, now: Now, key: Array
+    ) -> tuple[LearnerState, list[Batch], Metrics]:
+        """Read the costs and fit the critics, and make each group's batch."""
+        settings, guarded, constraint = self.settings, self._guarded, self._constraint
+        rollout = rollout.of_agents([self.spec.agent_ids.index(a) for a in self.agent_ids])
+        limits = jnp.float32([limit.value for limit in self.limits]) * now(settings.limit_scale)
+        pieces = self._pieces(policy, state, len(rollout.ended))
+        estimator = Estimator(settings, self.spec, self.limits, pieces)
+        state, gains, metrics = self._criticise(state, policy, rollout, estimator, limits, now, key)
 
-        batches, fits, first = [], [], 0
-        for group, critic in zip(self.spec.groups, state.critics, strict=True):
-            own, name = slice(first, first + group.size), group.name
-            first += group.size
-            fit = _, predicted, targets, _ = self._targets(
-                group, critic, rollout, signals[:, :, own]
+        gauge = read_gauge(state.gauge, rollout, self.limits, self.spec, settings.cost_discount)
+        excess = constraint.overshoot(gauge, limits)[guarded.agent, guarded.limit]
+        counted = rollout.alive | (not settings.mask_absent)
+        excess /= leverage(gauge, counted, self.limits)[:, guarded.limit]
+        excess = settings.order.portion(excess, jnp.asarray(guarded.common), len(excess))
+        samples = self._samples(policy, rollout, gains, pieces)
+        spreads = [variances(each) for each in samples]
+        reward, cost = (jnp.concatenate(groups) for groups in zip(*spreads, strict=True))
+        reading = Reading(gauge, limits, jnp.asarray(guarded.common), reward, cost)
+        prices = constraint.adapt(state.prices, reading)
+
+        batches = []
+        for own, each in zip(self._places, samples, strict=True):
+            batch = jax.vmap(constraint.shape)(Batch(each, excess[own]), take(prices, own))
+            variance = reward[own, 0]
+            if settings.actor.shared:
+                batch, variance = pooled(batch, guarded.common), variance.mean(keepdims=True)
+            if settings.standardise_advantages:
+                batch = jax.vmap(Batch.divided)(batch, jnp.sqrt(variance))
+            batches.append(batch)
+        return state._replace(gauge=gauge, prices=prices), batches, metrics
+
+    def _criticise(
+        self,
+        state: LearnerState,
+        policy: Policy,
+        rollout: Rollout,
+        estimator: Estimator,
+        limits: Array,
+        now: Now,
+        key: Array,
+    ) -> tuple[LearnerState, Array, Metrics]:
+        """Fit the critics. Also returns the team's advantages, [samples, N, H]."""
+        critic, signals = self.settings.critic, estimator.signals(rollout, limits)
+        keys, results = jax.random.split(key, 1 + len(self.groups))[1:], []
+        for group, own, old, key in zip(
+            self.groups, self._places, state.critics, keys, strict=True
+        ):
+            appraiser, draw = Appraiser(critic, self.spec, group), jax.random.fold_in(key, 2**31)
+            seen = appraiser.appraise(old, policy, rollout, draw)
+            lesson, gains = estimator.estimate(group.name, seen, rollout, signals[:, :, own])
+            new, metrics = critic.fit(old, lesson, now, key)
+            metrics["explained_variance"] = explained_variance(lesson)[:, 0]
+            if critic.when == "before":
+                seen = appraiser.appraise(new, policy, rollout, draw)
+                gains = estimator.estimate(group.name, seen, rollout, signals[:, :, own]).advantages
+            results.append((new._replace(memory=seen.last_memory), gains, metrics))
+        critics, all_gains, all_metrics = zip(*results, strict=True)
+        metrics = jax.tree.map(lambda *groups: jnp.concatenate(groups), *all_metrics)
+        return state._replace(critics=list(critics)), jnp.concatenate(all_gains, axis=1), metrics
+
+    def _samples(
+        self, policy: Policy, rollout: Rollout, gains: Array, pieces: Pieces
+    ) -> list[Samples]:
+        """For each group, stacked over its agents."""
+        settings, guarded = self.settings, self._guarded
+        weights = sample_weights(rollout, self.limits, settings.cost_discount)
+        seen, weights = pieces.samples((rollout.observation, weights[..., guarded.limit]))
+        costs, groups = gains[:, guarded.agent, 1 + guarded.limit], []
+        for group, own in zip(self.groups, self._places, strict=True):
+            name = group.name
+            active = rollout.observation.alive[name] | (not settings.mask_absent)
+            first = jnp.broadcast_to(rollout.first[..., None], active.shape)
+            memory, first, action, active = pieces.samples(
+                (rollout.memory[name], first, rollout.samples[name], active)
             )
             samples = Samples(
-                features=state.policy.features(group, seen),
-                memory=merge_leading(rollout.memory[name]),
+                features=policy.features(group, seen),
+                memory=memory,
+                first=first,
                 mask=seen.action_mask[name],
-                action=merge_leading(rollout.samples[name]),
-                active=seen.alive[name],
-                advantage=(targets - predicted)[..., 0],
-                cost_advantage=(targets - predicted)[..., 1:],
+                action=action,
+                active=active,
+                advantage=gains[:, own, 0],
+                cost_advantage=costs[:, own],
+                pieces=pieces,
             )
-            batch = jax.vmap(_centre, (1, 0, None))(samples, excess[own], weights)
-            batches.append(jax.vmap(self._constraint.shape)(batch, multipliers[own]))
-            fits.append(fit)
-        return state._replace(gauge=gauge, multipliers=multipliers), batches, fits
+            centre = functools.partial(centred, centre_reward=settings.standardise_advantages)
+            groups.append(jax.vmap(centre, (1, None))(samples, weights))
+        return groups
+
+    def _pieces(self, policy: Policy, state: LearnerState, steps: int) -> Pieces:
+        networks = [policy.actors[group.name].network for group in self.groups]
+        networks += [critic.networks for critic in state.critics]
+        if not any(network.memory_size for network in networks):
+            return Pieces(1)
+        return Pieces(min(self.settings.chunk_length or steps, steps))
 
     @property
-    def _constraint(self) -> Lagrangian | Linearised:
-        # With no limits, a linearised constraint is none at all.
-        return self.settings.constraint or Linearised()
+    def _places(self) -> list[slice]:
+        """Each group's agents among the team's."""
+        ends = np.cumsum([group.size for group in self.groups]).tolist()
+        return [slice(end - group.size, end) for group, end in zip(self.groups, ends, strict=True)]
 
     @property
-    def _team_reward(self) -> bool:
-        if self.settings.team_reward is None:
-            return self.spec.team_reward or isinstance(self.settings.order, Sequential)
-        return self.settings.team_reward
+    def _constraint(self) -> Constraint:
+        return self.settings.constraint or Constraint()
 
-    def _signals(self, rollout: Rollout) -> Array:
-        """[T, B, N, H]"""
-        reward = rollout.reward
-        if self._team_reward:
-            reward = jnp.broadcast_to(reward.mean(axis=2, keepdims=True), reward.shape)
-        # Under a limit per step, lasting longer earns more allowance, and the advantage must know.
-        costs = [
-            in_scope(rollout.cost, limit, self.spec) - (limit.value if limit.kind == "step" else 0)
-            for limit in self.limits
-        ]
-        return jnp.stack([reward, *costs], axis=3)
-
-    def _targets(
-        self, group: Group, critic: CriticState, rollout: Rollout, signals: Array
-    ) -> tuple[Array, Array, Array, Array]:
-        """Over samples: the critics' features, their values, the targets, and which count."""
-        settings = self.settings
-        features, following = (
-            settings.critic.features(self.spec, group, merge_leading(observation))
-            for observation in (rollout.observation, rollout.next)
-        )
-        values = settings.critic.values(critic, features)
-        next_values = settings.critic.values(critic, following)
-        # An agent's own signals end when it leaves. The team's go on, or leaving would escape them.
-        outlasts = jnp.array(
-            [self._team_reward, *(x.scope == "team" or x.kind == "step" for x in self.limits)]
-        )
-        counts = rollout.observation.alive[group.name][..., None] | outlasts
-        goes_on = rollout.next.alive[group.name][..., None] | outlasts
-        costs = len(self.limits)
-        errors = advantages(
-            signals,
-            values.reshape(signals.shape),
-            next_values.reshape(signals.shape),
-            rollout.terminated[..., None, None] | ~goes_on,
-            rollout.truncated[..., None, None],
-            discount=jnp.float32([settings.reward_discount] + [settings.cost_discount] * costs),
-            decay=jnp.float32([settings.reward_decay] + [settings.cost_decay] * costs),
-        )
-        return features, values, values + merge_leading(errors), merge_leading(counts)
+    @property
+    def _guarded(self) -> Guarded:
+        constraint = self.settings.constraint
+        everyones = isinstance(constraint, Linearised) and constraint.guard == "all"
+        return Guarded.of(self.limits, self.agent_ids, everyones)
 
     def _summarise(self, metrics: Metrics) -> Metrics:
         """Means over agents, with one entry for each limit where they differ by limit."""
@@ -247,26 +234,7 @@ class Learner:
         for name, values in metrics.items():
             mean = values.mean(axis=0, dtype=jnp.float32)
             if mean.ndim:
-                summary |= {f"{name}/{x.name}": mean[j] for j, x in enumerate(self.limits)}
+                summary |= {f"{name}/{x}": mean[j] for j, x in enumerate(self._guarded.names)}
             else:
                 summary[name] = mean
         return summary
-
-
-def _centre(samples: Samples, excess: Array, weights: Array) -> Batch:
-    """Standardise one agent's reward advantage, and keep its costs in step with it.
-
-    Costs and excess are divided by the same number as the reward, never by their own spread. That
-    leaves the constraint as it was, and a multiplier still means reward for a unit of cost.
-    """
-    active = samples.active
-    spread = jnp.sqrt(masked_variance(samples.advantage, active))
-    spread = jnp.where(spread > 1e-8, spread, 1)
-    advantage = samples.advantage - masked_mean(samples.advantage, active)
-    total = jnp.maximum(masked_mean(weights, active), 1e-30)
-    cost = samples.cost_advantage - masked_mean(weights * samples.cost_advantage, active) / total
-    samples = samples._replace(
-        advantage=jnp.where(active, advantage, 0) / spread,
-        cost_advantage=jnp.where(active[:, None], weights * cost, 0) / spread,
-    )
-    return Batch(samples, excess / spread)

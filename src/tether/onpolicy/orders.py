@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from tether.nn import Actor
-from tether.onpolicy.batch import Batch, Metrics
+from tether.onpolicy.batch import Batch
+from tether.onpolicy.descent import Metrics
 from tether.ops.statistics import masked_mean
 from tether.ops.trees import put, take
 from tether.settings import Settings
@@ -27,18 +28,19 @@ Learners = list[tuple[Actor, Any]]
 class Simultaneous(Settings):
     """Every agent steps as if the others stood still."""
 
+    def portion(self, excess: Array, common: Array, agents: int) -> Array:
+        """Each takes its share of a `common` limit's slack, or they would spend it many times."""
+        return jnp.where(common, excess / agents, excess)
+
     def sweep(
-        self, improve: Improve, learners: Learners, batches: list[Batch], shared: Array, key: Array
+        self, improve: Improve, learners: Learners, batches: list[Batch], key: Array
     ) -> tuple[Learners, Metrics]:
-        """`shared` marks the limits on the team's sum. The metrics have an entry for each agent."""
-        agents = sum(len(batch.excess) for batch in batches)
+        """The metrics have an entry for each actor."""
 
         def turn(
             inputs: tuple[tuple[Actor, Any], Batch, Array],
         ) -> tuple[tuple[Actor, Any], Metrics]:
             (actor, state), batch, key = inputs
-            # Each takes its share of a team's slack, or together they would spend it many times.
-            batch = batch._replace(excess=jnp.where(shared, batch.excess / agents, batch.excess))
             factor = jnp.ones_like(batch.samples.advantage)
             actor, state, metrics = improve(actor, state, batch, factor, key)
             return (actor, state), metrics
@@ -55,10 +57,14 @@ class Simultaneous(Settings):
 class Sequential(Settings):
     """Agents step in a fresh random order, each allowing for those before it (Kuba et al. 2022)."""
 
+    def portion(self, excess: Array, common: Array, agents: int) -> Array:
+        """Each may spend all the slack that those before it have left."""
+        return excess
+
     def sweep(
-        self, improve: Improve, learners: Learners, batches: list[Batch], shared: Array, key: Array
+        self, improve: Improve, learners: Learners, batches: list[Batch], key: Array
     ) -> tuple[Learners, Metrics]:
-        """The metrics have an entry for each agent, in the order of their turns."""
+        """The metrics have an entry for each actor."""
         sizes = [len(batch.excess) for batch in batches]
         groups = jnp.asarray(np.repeat(np.arange(len(sizes)), sizes))
         places = jnp.asarray(np.concatenate([np.arange(size) for size in sizes]))
@@ -66,10 +72,12 @@ class Sequential(Settings):
 
         def turn_in(group: int, carry: Carry, place: Array, key: Array) -> tuple[Carry, Metrics]:
             learners, factor = carry
-            (before, state), (samples, excess) = take((learners[group], batches[group]), place)
+            (before, state), batch = take((learners[group], batches[group]), place)
+            samples = batch.samples
             # Earlier agents have already moved the costs, and their slack must not be spent twice.
-            excess += masked_mean((factor[:, None] - 1) * samples.cost_advantage, samples.active)
-            after, state, metrics = improve(before, state, Batch(samples, excess), factor, key)
+            spent = masked_mean((factor[:, None] - 1) * samples.cost_advantage, samples.active)
+            batch = batch._replace(excess=batch.excess + spent)
+            after, state, metrics = improve(before, state, batch, factor, key)
             if sum(sizes) > 1:
                 old, new = (
                     samples.distribution(a).log_prob(samples.action) for a in (before, after)
@@ -88,4 +96,4 @@ class Sequential(Settings):
         turns = jax.random.permutation(order_key, sum(sizes)), jax.random.split(key, sum(sizes))
         start = learners, jnp.ones_like(batches[0].samples.advantage[0])
         (learners, _), metrics = jax.lax.scan(turn, start, turns)
-        return learners, metrics
+        return learners, take(metrics, jnp.argsort(turns[0]))

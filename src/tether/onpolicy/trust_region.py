@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,13 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from tether.nn import Actor
-from tether.onpolicy.batch import Batch, Metrics, Samples
+from tether.onpolicy.batch import Batch, Samples
+from tether.onpolicy.descent import Metrics, gather, run_epochs
+from tether.onpolicy.timetable import Now
 from tether.ops import Case, constrained_step
 from tether.ops.statistics import masked_mean
 from tether.ops.trees import take
-from tether.settings import Count, NonNegative, Positive, Rule, Settings, Share
-
-Fraction = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <= 1)]
+from tether.settings import Count, Fraction, NonNegative, Positive, Scheduled, Settings, Share
 
 
 class _Trial(NamedTuple):
@@ -24,6 +24,7 @@ class _Trial(NamedTuple):
     accepted: Array
     kl: Array
     change: Array
+    ratio: Array
 
 
 @dataclass(frozen=True)
@@ -31,70 +32,114 @@ class TrustRegion(Settings):
     """The best step within a KL radius, from conjugate gradient and a line search."""
 
     max_kl: Positive = 0.01
-    """The radius: the mean KL(old ‖ new) that one agent's step may reach."""
+    """The radius: the mean KL(old ‖ new) that one agent's update may reach."""
+    target_kl: Positive | None = None
+    """Another name for max_kl, which it overrides."""
     final_kl_share: Fraction = 0.1
     """The radius shrinks steadily to this share of max_kl by the end of the run."""
+    shrinking: Literal["kl", "length"] = "kl"
+    """What falls in a straight line: the radius, or the step's length, which is its root."""
     cg_iterations: Count = 10
     """Iterations of conjugate gradient."""
+    cg_tolerance: NonNegative = 0.0
+    """Stop them at this squared residual, for a gradient of unit length."""
     damping: Positive = 0.1
     """Added to the curvature's diagonal."""
     curvature_samples: Count = 1024
     """Samples from which the curvature is estimated. The line search checks the KL on all."""
+    max_step_norm: Positive | None = None
+    """The most that a step may move the weights, in Euclidean length."""
     tries: Count = 15
     """Step lengths that the line search tries."""
+    first_try: Fraction = 1.0
+    """The share of the full step that it tries first."""
     shrink: Fraction = 0.8
     """Each try is this share of the one before."""
     least_gain: Share = 0.1
     """Without constraints, the share of its predicted gain that a step must deliver."""
     cost_slack: NonNegative = 0.05
     """How far a cost surrogate may overshoot, as a share of what the step could change it by."""
-    entropy_weight: NonNegative = 0.0
+    entropy_weight: Scheduled = 0.0
     """The bonus for staying undecided."""
+    epochs: Count = 1
+    """Passes over each batch."""
+    minibatches: Count = 1
+    """Steps in a pass. All of an update's steps share the radius."""
+    standardise_minibatches: bool = False
+    """Standardise the advantages again in each minibatch."""
 
     def init(self, actor: Actor) -> tuple[()]:
         return ()
 
-    def surrogates(self, new: Any, old: Any, samples: Samples, factor: Array) -> Array:
+    def surrogates(
+        self, new: Any, old: Any, samples: Samples, factor: Array, entropy_weight: Any = 0.0
+    ) -> Array:
         """The gain in reward, then in each cost. The earlier agents' factor weighs them all."""
-        ratio = jnp.exp(new.log_prob(samples.action) - old.log_prob(samples.action))
-        weight = factor * (ratio - 1)
-        bonus = self.entropy_weight * (new.entropy() - old.entropy())
+        weight = factor * (_ratio(new, old, samples) - 1)
+        bonus = entropy_weight * (new.entropy() - old.entropy())
         gains = [weight * samples.advantage + bonus, weight[:, None] * samples.cost_advantage]
         return masked_mean(jnp.column_stack(gains), samples.active)
 
     def improve(
-        self, actor: Actor, state: Any, batch: Batch, factor: Array, progress: Array, key: Array
+        self, actor: Actor, state: Any, batch: Batch, factor: Array, now: Now, key: Array
     ) -> tuple[Actor, Any, Metrics]:
-        samples = batch.samples
+        if self.epochs * self.minibatches == 1:
+            actor, metrics = self._step(actor, None, batch, factor, now, key)
+            return actor, state, metrics
+        samples, count = batch.samples, len(factor)
+        origin = samples.distribution(actor)
+
+        def step(actor: Actor, indices: Array) -> tuple[Actor, Metrics]:
+            (rows, first, own_factor), real = gather((samples, origin, factor), indices, count)
+            part = Batch(rows._replace(active=rows.active & real), batch.excess)
+            part = part.standardised() if self.standardise_minibatches else part
+            own_key = jax.random.fold_in(key, indices[0])
+            return self._step(actor, first, part, own_factor, now, own_key)
+
+        actor, metrics = run_epochs(
+            step, actor, count, self.epochs, self.minibatches, key, samples.pieces
+        )
+        metrics["kl"] = masked_mean(origin.kl(samples.distribution(actor)), samples.active)
+        return actor, state, metrics
+
+    def _step(
+        self, actor: Actor, origin: Any, batch: Batch, factor: Array, now: Now, key: Array
+    ) -> tuple[Actor, Metrics]:
+        """`origin` is the distribution that acted, if the actor may have moved since."""
+        samples, excess, bonus = batch.samples, batch.excess, now(self.entropy_weight)
         weights, rebuild = ravel_pytree(actor)
         old, pull_back = jax.vjp(lambda weights: samples.distribution(rebuild(weights)), weights)
-        slopes = jax.jacrev(self.surrogates)(old, old, samples, factor)
+        if origin is not None:
+            excess += self.surrogates(old, origin, samples, factor)[1:]
+            factor *= _ratio(old, origin, samples)
+        slopes = jax.jacrev(self.surrogates)(old, old, samples, factor, bonus)
         gradients = jax.lax.map(lambda slope: pull_back(slope)[0], slopes)
 
-        count = len(factor)
-        chosen = samples
-        if count > self.curvature_samples:
-            chosen = take(samples, jax.random.randint(key, (self.curvature_samples,), 0, count))
-        max_kl = self.max_kl * (1 - (1 - self.final_kl_share) * progress)
+        max_kl = self._radius(now.progress)
         solution = constrained_step(
-            fisher_product(actor, chosen, self.damping),
+            fisher_product(actor, self._for_curvature(samples, key), self.damping),
             gradients[0],
             gradients[1:],
-            batch.excess,
-            max_kl,
+            excess,
+            max_kl / (self.epochs * self.minibatches),
             iterations=self.cg_iterations,
+            tolerance=self.cg_tolerance,
         )
+        longest: Any = self.first_try
+        if self.max_step_norm:
+            norm = jnp.maximum(jnp.linalg.norm(solution.step), self.max_step_norm)
+            longest *= self.max_step_norm / norm
         predicted, movable = gradients @ solution.step, solution.reach > 0
-        unsafe = (movable & (batch.excess >= 0)).any()
+        unsafe = (movable & (excess >= 0)).any()
         least_gain = jnp.where(movable.any(), 0, self.least_gain * predicted[0])
 
         def attempt(last: _Trial) -> _Trial:
-            length = self.shrink ** last.number.astype(weights.dtype)
+            length = longest * self.shrink ** last.number.astype(weights.dtype)
             new = samples.distribution(rebuild(weights + length * solution.step))
-            kl = masked_mean(old.kl(new), samples.active)
-            change = self.surrogates(new, old, samples, factor)
+            kl = masked_mean((old if origin is None else origin).kl(new), samples.active)
+            change = self.surrogates(new, old, samples, factor, bonus)
             # Without the slack, curvature alone fails every step that runs along a boundary.
-            allowed = jnp.maximum(jnp.maximum(-batch.excess, 0), length * predicted[1:])
+            allowed = jnp.maximum(jnp.maximum(-excess, 0), length * predicted[1:])
             allowed += self.cost_slack * length * solution.reach
             accepted = (
                 jnp.isfinite(change).all()
@@ -102,29 +147,44 @@ class TrustRegion(Settings):
                 & (unsafe | (change[0] > length * least_gain))
                 & ((change[1:] <= allowed) | ~movable).all()
             )
-            return _Trial(last.number + 1, accepted, kl, change)
+            ratio = masked_mean(_ratio(new, old, samples), samples.active)
+            return _Trial(last.number + 1, accepted, kl, change, ratio)
 
+        zero = jnp.float32(0)
         trial = jax.lax.while_loop(
             lambda trial: ~trial.accepted & (trial.number < self.tries),
             attempt,
-            _Trial(jnp.int32(0), jnp.array(False), jnp.float32(0), jnp.zeros_like(predicted)),
+            _Trial(jnp.int32(0), jnp.array(False), zero, jnp.zeros_like(predicted), zero),
         )
-        length = self.shrink ** (trial.number - 1).astype(weights.dtype)
+        length = longest * self.shrink ** (trial.number - 1).astype(weights.dtype)
         weights = jnp.where(trial.accepted, weights + length * solution.step, weights)
         metrics = {
             "kl": jnp.where(trial.accepted, trial.kl, 0),
             "gain": jnp.where(trial.accepted, trial.change[0], 0),
             "predicted_gain": jnp.where(trial.accepted, length * predicted[0], 0),
             "step_length": jnp.where(trial.accepted, length, 0),
+            "ratio": jnp.where(trial.accepted, trial.ratio, 1),
             "rejected": ~trial.accepted,
             "entropy": masked_mean(old.entropy(), samples.active),
         }
-        if batch.excess.size:
+        if excess.size:
             metrics |= {f"case/{case.name.lower()}": solution.case == case for case in Case}
-            metrics["stuck"] = (~movable & (batch.excess > 0)).any()
+            metrics["stuck"] = (~movable & (excess > 0)).any()
             metrics["kl_multiplier"] = solution.kl_multiplier
-            metrics["multiplier"], metrics["excess"] = solution.multipliers, batch.excess
-        return rebuild(weights), state, metrics
+            metrics["multiplier"], metrics["excess"] = solution.multipliers, excess
+        return rebuild(weights), metrics
+
+    def _radius(self, progress: Any) -> Any:
+        power = 2 if self.shrinking == "length" else 1
+        share = (1 - (1 - self.final_kl_share ** (1 / power)) * progress) ** power
+        return (self.target_kl or self.max_kl) * share
+
+    def _for_curvature(self, samples: Samples, key: Array) -> Samples:
+        length = samples.pieces.length
+        count, wanted = len(samples.active) // length, -(-self.curvature_samples // length)
+        if count <= wanted:
+            return samples
+        return take(samples, samples.pieces.rows(jax.random.randint(key, (wanted,), 0, count)))
 
 
 def fisher_product(actor: Actor, samples: Samples, damping: float) -> Callable[[Array], Array]:
@@ -140,3 +200,7 @@ def fisher_product(actor: Actor, samples: Samples, damping: float) -> Callable[[
         return result
 
     return product
+
+
+def _ratio(new: Any, old: Any, samples: Samples) -> Array:
+    return jnp.exp(new.log_prob(samples.action) - old.log_prob(samples.action))

@@ -60,13 +60,15 @@ def constrained_step(
     max_kl: ArrayLike,
     *,
     iterations: int | None = None,
+    tolerance: float = 0.0,
 ) -> ConstrainedStep:
     """Maximise g·x subject to c + Bx ≤ 0 and x·Hx / 2 ≤ max_kl.
 
     `hessian_product` maps z to Hz, damping included. B has a row for each constraint, and may have
     none; a row of zeros is dropped. If no step meets the constraints, the step minimises the
     largest violation, each measured against its `reach`. Among equally good steps it is the
-    shortest. `iterations` caps conjugate gradient, which otherwise runs to the float's precision.
+    shortest. Conjugate gradient runs to the float's precision, unless it reaches `iterations` or
+    its squared residual, for a gradient of unit length, falls to `tolerance`.
     """
     gain = jnp.asarray(g) * 1.0
     rows, excess = jnp.asarray(B, gain.dtype), jnp.atleast_1d(jnp.asarray(c, gain.dtype))
@@ -85,7 +87,7 @@ def constrained_step(
             lambda z: hessian_product(z).astype(z.dtype),
             target,
             iterations or 10 * gain.size,
-            rounding**2,
+            max(rounding**2, tolerance),
         )
 
     with jax.default_matmul_precision("highest"):

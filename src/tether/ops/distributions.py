@@ -1,7 +1,8 @@
 """Distributions over actions. Every result is summed over an action's heads or dimensions."""
 
 import math
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -80,7 +81,53 @@ class Gaussian(eqx.Module):
         return type(self)(change.mean * jnp.exp(-2 * self.log_std), 2 * change.log_std)
 
 
-Distribution = Categorical | Gaussian
+class Joint(eqx.Module):
+    """Independent parts, whose actions lie side by side as floats.
+
+    Only the `counted` parts enter a log-probability, an entropy or a KL.
+    """
+
+    parts: tuple[Categorical | Gaussian, ...]
+    widths: tuple[int, ...] = eqx.field(static=True)
+    counted: tuple[int, ...] = eqx.field(static=True)
+
+    def sample(self, key: Array) -> Array:
+        keys = jax.random.split(key, len(self.parts))
+        return _joined([part.sample(key) for part, key in zip(self.parts, keys, strict=True)])
+
+    def mode(self) -> Array:
+        return _joined([part.mode() for part in self.parts])
+
+    def log_prob(self, action: Array) -> Array:
+        actions = _split(action, self.widths)
+        return self._total(lambda i, part: part.log_prob(actions[i]))
+
+    def entropy(self) -> Array:
+        return self._total(lambda _, part: part.entropy())
+
+    def kl(self, other: Self) -> Array:
+        """KL(self ‖ other)."""
+        return self._total(lambda i, part: part.kl(other.parts[i]))
+
+    def curvature(self, change: Any) -> Self:
+        """The Fisher metric applied to a change of the parameters."""
+        parts = tuple(
+            jax.tree.map(jnp.zeros_like, part)
+            if i not in self.counted
+            else part.curvature(change.parts[i])
+            for i, part in enumerate(self.parts)
+        )
+        return type(self)(parts, self.widths, self.counted)
+
+    def _total(self, term: Callable[[int, Any], Array]) -> Array:
+        return jnp.stack([term(i, self.parts[i]) for i in self.counted]).sum(axis=0)
+
+
+Distribution = Categorical | Gaussian | Joint
+
+
+def _joined(samples: list[Array]) -> Array:
+    return jnp.concatenate(samples, axis=-1, dtype=jnp.float32)
 
 
 def _split(values: Array, sizes: tuple[int, ...]) -> list[Array]:

@@ -34,5 +34,16 @@ def state_features(spec: EnvSpec, observation: Observation) -> Array:
     """[..., state_width]: the task's state, or else all observations in the spec's order."""
     if spec.state_shape is not None:
         return encode(Box(spec.state_shape), observation.state)
-    parts = [own_features(group, observation) for group in spec.groups]
-    return jnp.concatenate([part.reshape(*part.shape[:-2], -1) for part in parts], axis=-1)
+    return side_by_side([own_features(group, observation) for group in spec.groups])
+
+
+def side_by_side(groups: list[Array]) -> Array:
+    """Each group's [..., agents, width] as one [..., all widths]."""
+    return jnp.concatenate([part.reshape(*part.shape[:-2], -1) for part in groups], axis=-1)
+
+
+def with_identity(features: Array) -> Array:
+    """[..., agents, width], with each agent's place added, for a network that serves them all."""
+    agents = features.shape[-2]
+    places = jnp.broadcast_to(jnp.eye(agents, dtype=features.dtype), (*features.shape[:-1], agents))
+    return jnp.concatenate([features, places], axis=-1)

@@ -53,6 +53,22 @@ class Rollout(NamedTuple):
         return self.terminated | self.truncated
 
     @property
+    def first(self) -> Array:
+        """Whether a step is its episode's first."""
+        return self.totals.length == 1
+
+    def of_agents(self, places: list[int]) -> "Rollout":
+        """With only these agents on the axis N. All groups' observations and samples stay."""
+        if places == list(range(self.alive.shape[2])):
+            return self
+        alive, reward, cost, *totals = (
+            values[:, :, jnp.array(places)]
+            for values in (self.alive, self.reward, self.cost, *self.totals[1:])
+        )
+        tally = Tally(self.totals.length, *totals)
+        return self._replace(alive=alive, reward=reward, cost=cost, totals=tally)
+
+    @property
     def metrics(self) -> dict[str, Array]:
         """The entries of `info` that can be averaged. A tuple is a record for other uses."""
         return {name: x for name, x in self.info.items() if not isinstance(x, tuple)}
@@ -66,7 +82,6 @@ def begin(env: VecEnv, policy: Policy, key: Array) -> Collector:
     state, observation = env.reset(reset_key)
     memory, tally = policy.blank_memory(env.copies), Tally.empty(env.spec, env.copies)
     collector = Collector(state, observation, memory, jnp.ones(env.copies, bool), key, tally)
-    # A weakly typed leaf would come back strong from the first rollout, and compile it again.
     return jax.tree.map(_strong, collector) if env.compiled else collector
 
 
@@ -91,7 +106,7 @@ def _compiled_driver(
     decide = functools.partial(_decide, policy, greedy)
     collector, records = jax.lax.scan(lambda c, _: _step(env, decide, c), collector, length=steps)
     tally, rollout = _assemble(policy.spec, collector.tally, records, discount)
-    return collector._replace(tally=tally), rollout
+    return jax.tree.map(_strong, (collector._replace(tally=tally), rollout))  # type: ignore[no-any-return]
 
 
 def _host_driver(
@@ -156,4 +171,5 @@ def _assemble(
 
 
 def _strong(leaf: Any) -> Any:
+    """A leaf that is weakly typed in one call and not in the next would compile it again."""
     return leaf.astype(leaf.dtype) if getattr(leaf, "weak_type", False) else leaf

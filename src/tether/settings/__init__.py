@@ -1,8 +1,11 @@
 """Settings: frozen dataclasses that check themselves, and the files that users write them in."""
 
+from tether.settings.code import Code
 from tether.settings.files import parse_json, read_settings, read_text
+from tether.settings.schedules import PositiveScheduled, Progress, Schedule, Scheduled, value_at
 from tether.settings.schema import (
     Count,
+    Fraction,
     FrozenDict,
     NonNegative,
     Positive,
@@ -16,14 +19,21 @@ from tether.settings.schema import (
     tidy_keys,
     to_data,
     update,
+    walk,
 )
 
 __all__ = [
+    "Code",
     "Count",
+    "Fraction",
     "FrozenDict",
     "NonNegative",
     "Positive",
+    "PositiveScheduled",
+    "Progress",
     "Rule",
+    "Schedule",
+    "Scheduled",
     "Seed",
     "Settings",
     "Share",
@@ -36,4 +46,6 @@ __all__ = [
     "tidy_keys",
     "to_data",
     "update",
+    "value_at",
+    "walk",
 ]

@@ -7,11 +7,12 @@ import numbers
 import re
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
 from tether.errors import InputError, located, unknown
+from tether.settings.code import Code
 
 S = TypeVar("S", bound="Settings")
 V = TypeVar("V")
@@ -27,6 +28,7 @@ class Rule:
 
 Positive = Annotated[float, Rule("above 0", lambda value: value > 0)]
 NonNegative = Annotated[float, Rule("0 or more", lambda value: value >= 0)]
+Fraction = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <= 1)]
 Share = Annotated[float, Rule("between 0 and 1", lambda value: 0 <= value <= 1)]
 Count = Annotated[int, Rule("1 or more", lambda value: value >= 1)]
 Whole = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
@@ -72,7 +74,7 @@ def update(base: S, data: object) -> S:
     values = {name: getattr(base, name) for name in _hints(type(base))}
     for name, value in tidy_keys(data).items():
         old = values.get(name)
-        if isinstance(old, Settings) and isinstance(value, Mapping):
+        if isinstance(old, Settings) and isinstance(value, Mapping) and not Code.is_meant(value):
             with located(name):
                 changes = tidy_keys(value)
                 if _parts(_hints(type(base))[name]) and changes.get("type") == _tag(type(old)):
@@ -83,20 +85,28 @@ def update(base: S, data: object) -> S:
     return build(type(base), values)
 
 
-def to_data(value: object) -> Any:
+def to_data(value: object, hint: Any = Any) -> Any:
     """Plain data that JSON can hold. A part that has alternatives is tagged with its `type`."""
     if isinstance(value, Settings):
-        data = {}
-        for name, hint in _hints(type(value)).items():
-            item = getattr(value, name)
-            tag = {"type": _tag(type(item))} if item is not None and _parts(hint) else None
-            data[name] = tag | to_data(item) if tag else to_data(item)
-        return data
+        tag = {"type": _tag(type(value))} if _parts(hint) else {}
+        return tag | {k: to_data(getattr(value, k), v) for k, v in _hints(type(value)).items()}
+    if isinstance(value, Code):
+        return {"code": value.name}
     if isinstance(value, Mapping):
-        return {key: to_data(item) for key, item in value.items()}
+        inner = typing.get_args(hint)[1] if typing.get_origin(hint) is Mapping else Any
+        return {key: to_data(item, inner) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [to_data(item) for item in value]
     return value
+
+
+def walk(settings: Settings, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value at any depth, with its dotted path."""
+    for name in _hints(type(settings)):
+        value = getattr(settings, name)
+        yield path + name, value
+        if isinstance(value, Settings):
+            yield from walk(value, f"{path}{name}.")
 
 
 def tidy_keys(data: object) -> dict[str, Any]:
@@ -143,6 +153,8 @@ def convert(value: Any, hint: Any) -> Any:
         if flag is None:
             raise InputError(f"expected true or false, but got {_brief(value)}.")
         return flag
+    if hint is Code:
+        return Code.of(value)
     if hint is Any or isinstance(value, hint):
         return value
     if issubclass(hint, Settings):
@@ -157,11 +169,16 @@ def _convert_at(where: str, value: object, hint: Any) -> Any:
 
 def _convert_union(value: object, hint: Any) -> Any:
     options = typing.get_args(hint)
-    if value is None and type(None) in options:
+    # Neither TOML nor a flag has a null.
+    worded = isinstance(value, str) and value.lower() == "none" and options[0] is not str
+    if (value is None or worded) and type(None) in options:
         return None
-    parts = _parts(hint)
+    parts, kinds = _parts(hint), _kinds(hint)
     if not parts:
-        return convert(value, options[0])
+        if Code in options and Code.is_meant(value) and not isinstance(value, Settings):
+            return Code.of(value)
+        nested = kinds and isinstance(value, Mapping | Settings)
+        return convert(value, kinds[0] if nested else options[0])
     if isinstance(value, tuple(parts.values())):
         return value
     data = tidy_keys(value)
@@ -209,10 +226,14 @@ _hints: Callable[[type], dict[str, Any]] = functools.cache(_read_hints)
 
 def _parts(hint: Any) -> dict[str, type[Settings]]:
     """The alternatives of a field that can hold one of several kinds of settings, by tag."""
-    if typing.get_origin(hint) not in (typing.Union, types.UnionType):
-        return {}
-    kinds = [k for k in typing.get_args(hint) if isinstance(k, type) and issubclass(k, Settings)]
+    kinds = _kinds(hint)
     return {_tag(kind): kind for kind in kinds} if len(kinds) > 1 else {}
+
+
+def _kinds(hint: Any) -> list[type[Settings]]:
+    if typing.get_origin(hint) not in (typing.Union, types.UnionType):
+        return []
+    return [k for k in typing.get_args(hint) if isinstance(k, type) and issubclass(k, Settings)]
 
 
 def _tag(kind: type) -> str:

@@ -2,11 +2,12 @@
 
 from tether.spec.contract import Actions, Env, EnvSpec, Group, Observation, Step, VecEnv
 from tether.spec.limits import Limit, LimitKind, LimitScope, resolve_limits
-from tether.spec.spaces import Box, Discrete, MultiDiscrete, Space
+from tether.spec.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 
 __all__ = [
     "Actions",
     "Box",
+    "Dict",
     "Discrete",
     "Env",
     "EnvSpec",

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol
 from tether.errors import InputError
 from tether.settings import Count, Settings
 from tether.spec.limits import Limit
-from tether.spec.spaces import Space
+from tether.spec.spaces import ActionSpace, Space
 
 Actions = dict[str, Any]
-"""For each group, an array [N, *action shape]."""
+"""For each group, an array [N, *action shape], or for a `Dict` such arrays by name."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Group(Settings):
     name: str
     agent_ids: tuple[str, ...]
     obs_space: Space
-    action_space: Space
+    action_space: ActionSpace
 
     @property
     def size(self) -> int:

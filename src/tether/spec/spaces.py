@@ -1,6 +1,7 @@
 """What an agent can observe or do."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tether.errors import InputError
@@ -75,3 +76,31 @@ class MultiDiscrete(Settings):
 
 
 Space = Box | Discrete | MultiDiscrete
+
+
+@dataclass(frozen=True)
+class Dict(Settings):
+    """An action in named parts, each an array. A mask lists the parts' widths in this order."""
+
+    spaces: Mapping[str, Space]
+
+    def check(self) -> None:
+        if not self.spaces:
+            raise InputError("a Dict needs at least one part.")
+
+    @property
+    def width(self) -> int:
+        return sum(space.width for space in self.spaces.values())
+
+
+ActionSpace = Space | Dict
+
+
+def parts_of(space: ActionSpace) -> Mapping[str, Space]:
+    """A plain space is its own only part."""
+    return space.spaces if isinstance(space, Dict) else {"": space}
+
+
+def action_width(space: Space) -> int:
+    """How many numbers one action holds."""
+    return math.prod(space.shape)

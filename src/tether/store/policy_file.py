@@ -1,7 +1,8 @@
 """policy.safetensors: a policy's arrays by name, with all that is needed to rebuild it."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,79 +11,160 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from tether.envs import Centralised
 from tether.envs.central import central_spec
+from tether.envs.regrouped import Regrouped, Regrouping
 from tether.errors import InputError, located
-from tether.nn import Network, Policy
-from tether.settings import Settings, build, parse_json, tidy_keys, to_data
-from tether.spec import EnvSpec
+from tether.nn import ActorDesign, Policy
+from tether.settings import Code, Settings, build, parse_json, tidy_keys, to_data
+from tether.spec import EnvSpec, Group, VecEnv
+from tether.spec.naming import for_agents
 from tether.store.folder import check_format, write_atomically
 
-FORMAT = 1
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class _Regrouped(Settings):
+    group: Group
+    preprocess: Code | None
+
+
+@dataclass(frozen=True)
+class _Acting(Settings):
+    actor: ActorDesign
+    normalised: bool
 
 
 @dataclass(frozen=True)
 class _Manifest(Settings):
     format: int
     task: EnvSpec
+    regrouped: tuple[_Regrouped, ...]
+    """Empty if the policy takes the task's groups as they are."""
     centralised: bool
-    actor: Network
-    normalised: bool
+    groups: Mapping[str, _Acting]
+    """By the policy's own groups."""
 
 
 class SavedPolicy(NamedTuple):
     policy: Policy
     task: EnvSpec
-    """The task as it is, before any centralisation."""
+    """The task as it is. The policy sees it regrouped, and then centralised."""
     centralised: bool
+    regrouping: Regrouping | None = None
+
+
+def as_seen(env: VecEnv, regrouping: Regrouping | None, centralised: bool) -> VecEnv:
+    """A task as its policy sees it."""
+    env = Regrouped(env, regrouping) if regrouping else env
+    return Centralised(env) if centralised else env
 
 
 def write_policy(path: Path, saved: SavedPolicy) -> None:
-    network = next(iter(saved.policy.actors.values())).network
-    shape = build(
-        Network,
-        {
-            "hidden": [bias.shape[-1] for bias in network.biases[:-1]],
-            "activation": network.activation,
-        },
-    )
+    policy, regrouping = saved.policy, saved.regrouping
+    pairs = zip(regrouping.groups, regrouping.preprocess, strict=True) if regrouping else ()
     manifest = _Manifest(
-        FORMAT, saved.task, saved.centralised, shape, bool(saved.policy.normalisers)
+        FORMAT,
+        saved.task,
+        tuple(
+            _Regrouped(group, Code.of(function) if function else None) for group, function in pairs
+        ),
+        saved.centralised,
+        {name: _Acting(a.design, name in policy.normalisers) for name, a in policy.actors.items()},
     )
     # safetensors silently scrambles arrays that are not in C order.
-    arrays = {name: np.asarray(leaf, order="C") for name, leaf in _by_name(saved.policy).items()}
+    arrays = {name: np.asarray(leaf, order="C") for name, leaf in _by_name(policy).items()}
     write_atomically(
         path, safetensors.numpy.save(arrays, {"tether": json.dumps(to_data(manifest))})
     )
 
 
-def read_policy(path: Path) -> SavedPolicy:
+def read_policy(path: Path, network: Any = None, preprocess: Any = None) -> SavedPolicy:
+    """The user's code, if the policy needs any, is one function or functions by agents' names."""
     if not path.is_file():
         raise InputError(
             f"there is no policy at {path}. Give the folder of a run of `tether train`."
         )
     with located(str(path)):
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                header = (file.metadata() or {}).get("tether")
-                arrays = file.get_tensors()
-        except (safetensors.SafetensorError, OSError, TypeError) as error:
-            raise InputError(f"the file is damaged ({error}). Restore it from a copy.") from None
-        if header is None:
-            raise InputError("this is not a Tether policy.")
-        data = tidy_keys(parse_json(header))
-        check_format(data.get("format"), FORMAT)
-        manifest = build(_Manifest, data)
-
-        spec = central_spec(manifest.task) if manifest.centralised else manifest.task
-        blank = Policy.create(spec, manifest.actor, manifest.normalised, np.random.default_rng(0))
+        manifest, arrays = _read(path)
+        regrouping = _regrouping(manifest, preprocess)
+        spec = regrouping.spec if regrouping else manifest.task
+        spec = central_spec(spec) if manifest.centralised else spec
+        designs = _designs(manifest, spec, network)
+        blank = Policy.create(spec, designs, np.random.default_rng(0))
         wanted = _by_name(blank)
         for name in sorted(wanted.keys() | arrays.keys()):
             array, like = arrays.get(name), wanted.get(name)
             fits = array is not None and like is not None and array.shape == like.shape
+            if not fits and network is not None:
+                raise InputError(
+                    "its weights do not fit this network. Give the one it trained with."
+                )
             if not fits or arrays[name].dtype != np.float32 or not np.isfinite(arrays[name]).all():
                 raise InputError(f"the array {name!r} is damaged. Restore the file from a copy.")
     policy = jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in wanted])
-    return SavedPolicy(jax.device_put(policy), manifest.task, manifest.centralised)
+    return SavedPolicy(jax.device_put(policy), manifest.task, manifest.centralised, regrouping)
+
+
+def _read(path: Path) -> tuple[_Manifest, dict[str, np.ndarray]]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = (file.metadata() or {}).get("tether")
+            arrays = file.get_tensors()
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
+        raise InputError(f"the file is damaged ({error}). Restore it from a copy.") from None
+    if header is None:
+        raise InputError("this is not a Tether policy.")
+    data = tidy_keys(parse_json(header))
+    check_format(data.get("format"), FORMAT)
+    return build(_Manifest, _from_format_1(data) if data["format"] == 1 else data), arrays
+
+
+def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
+    """It had one design for all groups."""
+    acting = {key: data.pop(key, None) for key in ("actor", "normalised")}
+    spec = build(EnvSpec, data.get("task"))
+    groups = (central_spec(spec) if data.get("centralised") else spec).groups
+    return data | {"regrouped": (), "groups": {group.name: acting for group in groups}}
+
+
+def _regrouping(manifest: _Manifest, preprocess: Any) -> Regrouping | None:
+    given = for_agents(manifest.task, preprocess)
+    stored = {a: entry for entry in manifest.regrouped for a in entry.group.agent_ids}
+    for agent in manifest.task.agent_ids:
+        _check_code(
+            stored[agent].preprocess if agent in stored else None, given, agent, "preprocess"
+        )
+    teams = {agent: entry.group.name for agent, entry in stored.items()}
+    regrouping = Regrouping.of(manifest.task, teams, given)
+    if (regrouping.groups if regrouping else ()) != tuple(e.group for e in manifest.regrouped):
+        raise InputError("it does not fit this preprocessing. Give the one that it trained with.")
+    return regrouping
+
+
+def _designs(
+    manifest: _Manifest, spec: EnvSpec, network: Any
+) -> dict[str, tuple[ActorDesign, bool]]:
+    given, designs = for_agents(spec, network), {}
+    for group in spec.groups:
+        if group.name not in manifest.groups:
+            raise InputError(f"the group {group.name!r} is missing. Restore the file from a copy.")
+        acting, agent = manifest.groups[group.name], group.agent_ids[0]
+        _check_code(acting.actor.factory, given, agent, "network")
+        design = replace(acting.actor, factory=given.get(agent))
+        designs[group.name] = design, acting.normalised
+    return designs
+
+
+def _check_code(stored: Code | None, given: Mapping[str, Any], agent: str, argument: str) -> None:
+    if stored and agent not in given:
+        raise InputError(
+            f"{agent!r} was trained with {argument}={stored.name}, and files hold no code. "
+            f"Give the same {argument}= to tether.load or tether.evaluate."
+        )
+    if not stored and agent in given:
+        raise InputError(f"{agent!r} was trained without {argument}=. Leave it out.")
 
 
 def _by_name(policy: Policy) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tether.envs.batched import action_shapes
 from tether.envs.highway import ATTACKERS, VICTIM, Highway, Start, State
 from tether.envs.highway.starts import draw_start
 from tether.ops.trees import take
@@ -49,7 +50,7 @@ class Arena:
         state, seen = self.task.begin(start)
         actions = {
             group.name: jnp.zeros(
-                (self.task.scenario.horizon, group.size, *group.action_space.shape),
+                action_shapes(group.action_space, self.task.scenario.horizon, group.size).shape,
                 jnp.float32 if isinstance(group.action_space, Box) else jnp.int8,
             )
             for group in self.spec.groups

@@ -35,7 +35,7 @@ class Hunt:
             np.random.default_rng([config.seed, 2]),
         )
         scenario = player.task.scenario
-        self._updates = _team_steps(config, explore) // config.batch
+        self._updates = max(_team_steps(config, explore) // config.batch, 1)
         self._allowance = config.steps - self._updates * config.batch if explore else 0
         self.ledger = Ledger(self._rng)
         self.shortlist = Shortlist(_goal_rate(scenario), config.limits)
@@ -94,9 +94,10 @@ class Hunt:
             self.ledger.enter(episodes, judge(self._player.task, episodes), "training", steps)
 
 
-def sized(config: Config, explore: float) -> Config:
+def sized(config: Config, explore: float, horizon: int) -> Config:
     """With batches that suit the team's part of the steps."""
-    team = replace(config, steps=_team_steps(config, explore)).sized(compiled=True)
+    steps = config.steps if config.batch_steps else _team_steps(config, explore)
+    team = replace(config, steps=steps).sized(True, horizon)
     return replace(team, steps=config.steps)
 
 

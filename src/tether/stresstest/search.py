@@ -81,6 +81,10 @@ def stress(
     chosen = layered(stress_defaults(algorithm), config, None, settings, steps=steps, seed=seed)
     given: dict[str, object] = {"scenario": scenario, "episodes": episodes, "explore": explore}
     given["from_run"] = from_run and str(Path(from_run).absolute())
+    if chosen.teams or chosen.preprocess:
+        raise InputError(
+            "the attackers are one team, with a view of their own. Remove teams and preprocess."
+        )
     options = build(
         _Options, {**chosen.task_options, **{k: v for k, v in given.items() if v is not None}}
     )
@@ -91,7 +95,7 @@ def stress(
         raise InputError(f"the victim is the policy in {folder.path}. Choose another --out.")
     task = Highway(road, target.driver, central=chosen.centralised)
     share = EXPLORE[road.goal] if options.explore is None else options.explore
-    chosen = sized(with_limits(chosen, task.spec, limit, limit_kind, None), share)
+    chosen = sized(with_limits(chosen, task.spec, limit, limit_kind, None), share, road.horizon)
     levels = Sweep.of(sweep, chosen.limits)
     for value in levels.values if levels else ():
         assert levels

@@ -10,9 +10,12 @@ import numpy as np
 from jax import Array
 
 from tether.envs.central import central_observation, team_actions
-from tether.errors import InputError, unknown, usable_path
+from tether.errors import InputError, located, unknown, usable_path
+from tether.hosts.masks import carries_mask, flat_mask, without_mask
 from tether.nn import Policy
+from tether.nn.actions import sample_of
 from tether.nn.policy import Memory
+from tether.ops.trees import take
 from tether.spec import Actions, EnvSpec, Observation
 from tether.store import SavedPolicy, read_policy
 from tether.store.folder import POLICY
@@ -22,9 +25,11 @@ def act_for_team(
     saved: SavedPolicy, observation: Observation, memory: Memory, key: Array, greedy: bool = False
 ) -> tuple[Actions, Memory]:
     """Every agent's action for a batch of the task's own observations, centralised or not."""
-    team = saved.task if saved.centralised else None
-    result: tuple[Actions, Memory] = _act(saved.policy, observation, memory, key, team, greedy)
-    return result
+    regrouping = saved.regrouping
+    seen = regrouping.observe(observation) if regrouping else observation
+    team = (regrouping.spec if regrouping else saved.task) if saved.centralised else None
+    actions, memory = _act(saved.policy, seen, memory, key, team, greedy)
+    return regrouping.joined(actions) if regrouping else actions, memory
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
@@ -62,52 +67,99 @@ class TrainedPolicy:
         if isinstance(observation, Observation):
             batched = np.ndim(observation.alive[spec.groups[0].name]) == 2
             seen = observation if batched else jax.tree.map(lambda x: x[None], observation)
-            return {name: a if batched else a[0] for name, a in self._decide(seen, greedy).items()}
-        if not isinstance(observation, Mapping):
-            if len(spec.agent_ids) > 1:
-                raise InputError(
-                    f"give a dictionary of observations for {', '.join(spec.agent_ids)}."
-                )
-            agent = spec.agent_ids[0]
-            return self.act({agent: observation}, action_mask={agent: action_mask}, greedy=greedy)[
-                agent
-            ]
+            return take(self._decide(seen, greedy), slice(None) if batched else 0)
+        if agent := self._only_agent(observation):
+            masks = {agent: action_mask}
+            return self.act({agent: observation}, action_mask=masks, greedy=greedy)[agent]
         if self._saved.centralised and spec.state_shape is not None:
             raise InputError(
                 "this controller reads the task's state. Give it the whole Observation."
             )
 
-        masks = {str(agent): mask for agent, mask in (action_mask or {}).items()}
-        seen, batch = _assemble(spec, {str(a): value for a, value in observation.items()}, masks)
+        seen, batch = _assemble(spec, observation, action_mask or {})
         actions = self._decide(seen, greedy)
         by_name = {
-            agent: actions[group.name][:, row] if batch else actions[group.name][0, row]
+            agent: take(actions[group.name], (slice(None) if batch else 0, row))
             for group in spec.groups
             for row, agent in enumerate(group.agent_ids)
         }
-        return {agent: _plain(by_name[str(agent)]) for agent in observation}
+        return {agent: jax.tree.map(_plain, by_name[str(agent)]) for agent in observation}
 
     __call__ = act
 
-    def _decide(self, seen: Observation, greedy: bool) -> Actions:
+    def log_prob(self, observation: Any, action: Any, *, action_mask: Any = None) -> Any:
+        """The log-probability of an action, or by agent those of actions by agent.
+
+        The memory stays as it is. A density is that of the unclipped action, with each bounded
+        range scaled to run from -1 to 1.
+        """
+        if agent := self._only_agent(observation):
+            masks = {agent: action_mask}
+            return self.log_prob({agent: observation}, {agent: action}, action_mask=masks)[agent]
+        if not isinstance(action, Mapping) or not set(action) <= set(observation):
+            raise InputError("give actions by agent, for agents whose observations are given.")
+        saved, named = self._saved, {str(agent): agent for agent in action}
+        if saved.centralised:
+            raise InputError("a centralised controller's actions cannot be scored by agent.")
+        seen, batch = _assemble(saved.task, observation, action_mask or {})
+        memory, scores = self._memory_for(seen), {}
+        seen = saved.regrouping.observe(seen) if saved.regrouping else seen
+        for group in saved.policy.spec.groups:
+            distribution = saved.policy.distribution(group, seen, memory)[1]
+            for row, name in enumerate(group.agent_ids):
+                if name in named:
+                    own = take(distribution, (slice(None) if batch else 0, row))
+                    with located(repr(name)):
+                        sample = sample_of(group.action_space, action[named[name]], batch)
+                    scores[named[name]] = np.asarray(own.log_prob(sample))[()]
+        return scores
+
+    def _only_agent(self, observation: Any) -> str | None:
+        """Its name, if this is one agent's own observation."""
+        agents = self._saved.task.agent_ids
+        if isinstance(observation, Mapping) and not carries_mask(observation):
+            return None
+        if len(agents) > 1:
+            raise InputError(f"give a dictionary of observations for {', '.join(agents)}.")
+        return agents[0]
+
+    def _memory_for(self, seen: Observation) -> Memory:
         copies = len(next(iter(seen.alive.values())))
         if self._memory is None or len(next(iter(self._memory.values()))) != copies:
-            self._memory = self._saved.policy.blank_memory(copies)
+            return self._saved.policy.blank_memory(copies)
+        return self._memory
+
+    def _decide(self, seen: Observation, greedy: bool) -> Actions:
         key: Any = self._rng.integers(2**32, size=2, dtype=np.uint32)
-        actions, self._memory = act_for_team(self._saved, seen, self._memory, key, greedy)
-        return {name: np.array(values) for name, values in actions.items()}
+        actions, self._memory = act_for_team(self._saved, seen, self._memory_for(seen), key, greedy)
+        return dict(jax.tree.map(np.array, actions))
 
 
-def load(path: str | os.PathLike[str], *, seed: int | None = None) -> TrainedPolicy:
-    """The policy of a run folder, or of a policy file. Loading runs no code of the task's."""
+def load(
+    path: str | os.PathLike[str],
+    *,
+    seed: int | None = None,
+    network: Any = None,
+    preprocess: Any = None,
+) -> TrainedPolicy:
+    """The policy of a run folder, or of a policy file. Loading runs no stored code.
+
+    A policy that was trained with `network` or `preprocess` needs the same again. Each is one
+    function, or functions by the agents' names.
+    """
     path = usable_path(path)
-    return TrainedPolicy(read_policy(path if path.is_file() else path / POLICY), seed)
+    return TrainedPolicy(
+        read_policy(path if path.is_file() else path / POLICY, network, preprocess), seed
+    )
 
 
 def _assemble(
-    spec: EnvSpec, observations: Mapping[str, Any], masks: Mapping[str, Any]
+    spec: EnvSpec, given: Mapping[Any, Any], given_masks: Mapping[Any, Any]
 ) -> tuple[Observation, tuple[int, ...]]:
     """Stack observations by agent into groups. Also returns the batch's shape: () or (copies,)."""
+    observations, masks = {}, {str(agent): mask for agent, mask in given_masks.items()}
+    for agent, value in given.items():
+        observations[str(agent)], masks[str(agent)] = without_mask(value, masks.get(str(agent)))
     for agent in (observations.keys() | masks.keys()) - set(spec.agent_ids):
         raise unknown("agent", agent, spec.agent_ids)
     present = [(g, a) for g in spec.groups for a in g.agent_ids if a in observations]
@@ -133,12 +185,7 @@ def _assemble(
                 raise InputError(f"the observation of {agent!r} must hold finite numbers.")
             agents[name][:, row], alive[name][:, row] = value, True
             if mask is not None:
-                wanted = (*batch, group.action_space.width)
-                if np.shape(mask) != wanted or not np.any(mask, axis=-1).all():
-                    raise InputError(
-                        f"the mask of {agent!r} needs the shape {wanted} and a legal action."
-                    )
-                allowed[name][:, row] = mask
+                allowed[name][:, row] = flat_mask(group.action_space, mask, agent, batch)
     return Observation(agents, allowed, alive), batch
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from tether._version import __version__
 from tether.errors import InputError, located
 from tether.onpolicy import OnPolicy
-from tether.settings import Count, Seed, build, read_settings, tidy_keys, to_data, update
+from tether.settings import Code, Count, Seed, build, read_settings, tidy_keys, to_data, update
 from tether.spec import Limit
 from tether.store import check_format
 from tether.store.folder import CONFIG
@@ -31,9 +31,16 @@ class Config(OnPolicy):
     task_options: Mapping[str, Any] = field(default_factory=dict)
     limits: tuple[Limit, ...] = ()
     centralised: bool = False
+    teams: Mapping[str, Any] = field(default_factory=dict)
+    """By the agents' names, another preset's name, or settings with its name as `algorithm`."""
+    preprocess: Mapping[str, Code] = field(default_factory=dict)
     steps: Count = 1_000_000
     envs: Count | None = None
     rollout_steps: Count | None = None
+    batch_steps: Count | None = None
+    """Learn once this many steps are stored."""
+    whole_episodes: bool = False
+    """Round each copy's rollout up to a multiple of the task's horizon."""
     seed: Seed = 0
 
     @staticmethod
@@ -50,16 +57,25 @@ class Config(OnPolicy):
         assert self.envs and self.rollout_steps
         return self.envs * self.rollout_steps
 
-    def sized(self, compiled: bool) -> "Config":
+    def sized(self, compiled: bool, horizon: int | None = None) -> "Config":
         """Choose what was left open, so that whole updates come near `steps`, never past it."""
         batch = min(max(self.steps // _WANTED_UPDATES, _SMALLEST_BATCH), _LARGEST_BATCH, self.steps)
-        envs = self.envs or max(1, min(256 if compiled else 32, batch // 32))
-        updates = round(self.steps / batch)
-        rollout_steps = self.rollout_steps or max(self.steps // (updates * envs), 1)
+        if self.whole_episodes and horizon is None:
+            raise InputError("whole_episodes needs a task that states its horizon. Leave it out.")
+        episode = horizon if self.whole_episodes and horizon else 1
+        batch = self.batch_steps or batch
+        length = max(self.rollout_steps if self.batch_steps and self.rollout_steps else 32, episode)
+        envs = self.envs or max(1, min(256 if compiled else 32, batch // length))
+        if self.batch_steps:
+            rollout_steps = max(self.rollout_steps or 1, -(-batch // envs))
+        else:
+            updates = round(self.steps / batch)
+            rollout_steps = self.rollout_steps or max(self.steps // (updates * envs), 1)
+        rollout_steps += -rollout_steps % episode
         if envs * rollout_steps > self.steps:
             raise InputError(
                 f"one update takes {envs} copies x {rollout_steps} steps, more than the run's "
-                f"{self.steps}. Raise --steps, or lower --envs or --rollout-steps."
+                f"{self.steps}. Raise --steps, or lower --envs, --rollout-steps or --batch-steps."
             )
         return replace(self, envs=envs, rollout_steps=rollout_steps)
 
@@ -80,10 +96,11 @@ def layered(
         data = config if isinstance(config, Mapping) else read_settings(config)
         with located("config" if isinstance(config, Mapping) else str(config)):
             result = update(result, _without_header(data))
-            if result.algorithm != base.algorithm:
+            if result.algorithm.strip().lower().replace("_", "-") != base.algorithm:
                 raise InputError(
                     f"these settings are for {result.algorithm}, not {base.algorithm}."
                 )
+            result = replace(result, algorithm=base.algorithm)
     if discount is not None:
         result = update(result, {"reward_discount": discount, "cost_discount": discount})
     changes = tidy_keys(settings or {}) | {k: v for k, v in given.items() if v is not None}
@@ -108,7 +125,10 @@ def read_config(folder: Path) -> Config:
 def _without_header(data: Mapping[str, Any]) -> dict[str, Any]:
     settings = tidy_keys(data)
     check_format(settings.pop("format", FORMAT), FORMAT)
-    settings.pop("tether", None)
+    step = settings.get("step")
+    if settings.pop("tether", None) and isinstance(step, Mapping) and "final_kl_share" in step:
+        # A run that does not record this key had this value, whatever its preset has now.
+        settings["step"] = {"shrinking": "kl", **step}
     return settings
 
 

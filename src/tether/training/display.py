@@ -28,7 +28,8 @@ def console(file: TextIO | None = None, quiet: bool = False) -> Console:
 
 
 class Display:
-    def __init__(self, steps: int, limits: Sequence[Limit], quiet: bool) -> None:
+    def __init__(self, steps: int, limits: Sequence[Limit], enforced: bool, quiet: bool) -> None:
+        self._remark = "" if enforced else ", reported but not enforced"
         self._steps, self._limits = steps, {limit.name: limit for limit in limits}
         self._console = console(quiet=quiet)
         self._live = Live(Text("Compiling..."), console=self._console, auto_refresh=False)
@@ -38,7 +39,9 @@ class Display:
 
     def __enter__(self) -> Self:
         for limit in self._limits.values():
-            self._console.print(f"Limit on {limit.name}: {limit.value:g} {limit.unit}")
+            self._console.print(
+                f"Limit on {limit.name}: {limit.value:g} {limit.unit}{self._remark}"
+            )
         if self._animated:
             self._console.soft_wrap = False
             self._live.start(refresh=True)

@@ -8,18 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from tether.envs import Centralised
 from tether.errors import InputError, located, usable_path
 from tether.nn import Policy
 from tether.ops.trees import take
-from tether.rollout import Tally, begin, collect
+from tether.rollout import Tally, begin, collect, measure
 from tether.settings import Count, Seed, convert
-from tether.spec import VecEnv
+from tether.spec import EnvSpec, Limit, VecEnv
 from tether.store import read_policy
 from tether.store.folder import POLICY
+from tether.store.policy_file import as_seen
 from tether.training.config import read_config
 from tether.training.intervals import cost_report, mean_interval
-from tether.training.loop import check_finite
+from tether.training.monitor import check_finite, every_cost
 from tether.training.tasks import TaskSource, open_task
 
 STRESS_TASK = "stress"
@@ -33,16 +33,20 @@ def evaluate(
     seed: int = 0,
     greedy: bool = False,
     task: TaskSource | None = None,
+    network: Any = None,
+    preprocess: Any = None,
 ) -> dict[str, Any]:
     """Play fresh episodes, and return what `tether eval --json` prints.
 
     The task is the one that the run names, which may be Python code, unless `task` is given.
+    `network` and `preprocess` are as in `load`.
     """
     with located("episodes"):
         episodes = convert(episodes, Count)
     with located("seed"):
         seed = convert(seed, Seed)
-    config, saved = read_config(usable_path(run)), read_policy(Path(run) / POLICY)
+    config = read_config(usable_path(run))
+    saved = read_policy(Path(run) / POLICY, network, preprocess)
     if task is None and config.task == STRESS_TASK:
         raise InputError(f"{run} is a stress test. Its summary.json holds the evaluation.")
     source = task or config.task
@@ -58,7 +62,7 @@ def evaluate(
             )
 
     with closing(opened.make(min(episodes, 1024 if opened.compiled else 32))) as team:
-        env = Centralised(team) if saved.centralised else team
+        env = as_seen(team, saved.regrouping, saved.centralised)
         totals, info = _play(env, saved.policy, episodes, seed, config.cost_discount, greedy)
     returns = np.asarray(totals.reward, float).sum(axis=1)
     figures = {"return": returns, "return_per_agent": returns / len(saved.task.agent_ids)}
@@ -67,8 +71,20 @@ def evaluate(
         **{name: float(values.mean()) for name, values in figures.items()},
         "length": float(totals.length.mean()),
         "costs": cost_report(totals, env.spec, config.limits),
+        "agents": _by_agent(totals, env.spec, config.limits),
         "task": {name: float(values.mean()) for name, values in info.items()},
         "intervals": {name: mean_interval(values) for name, values in figures.items()},
+    }
+
+
+def _by_agent(totals: Tally, spec: EnvSpec, limits: tuple[Limit, ...]) -> dict[str, Any]:
+    returns, costs = np.asarray(totals.reward, float).mean(axis=0), {}
+    for limit in every_cost(spec, limits):
+        amounts, sizes = (np.asarray(values, float) for values in measure(totals, limit, spec))
+        costs[limit.name] = amounts.sum(axis=0) / sizes.sum()
+    return {
+        agent: {"return": float(returns[i]), "costs": {k: float(v[i]) for k, v in costs.items()}}
+        for i, agent in enumerate(spec.agent_ids)
     }
 
 

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from tether.rollout import Tally, measure
 from tether.spec import EnvSpec, Limit
-from tether.training.loop import every_cost
+from tether.training.monitor import every_cost
 
 _Z = 1.959963984540054
 

@@ -1,13 +1,15 @@
 """From a task's name to copies of it."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from tether.envs import Batched
 from tether.envs.batched import check_shapes
 from tether.envs.highway import Driver, Highway, load_scenario
 from tether.envs.highway.scenario import Goal
+from tether.envs.particles import Reference, SpeakerListener, Spread
 from tether.errors import InputError, import_extra, located, unknown
 from tether.hosts import HostEnv, load_object, reference_to, resolved_reference
 from tether.hosts.pool import close, describe
@@ -43,10 +45,7 @@ class _PlainTask:
     spec: EnvSpec
     compiled: bool
     make: Callable[[int], VecEnv]
-
-    @property
-    def options(self) -> Mapping[str, Any]:
-        return {}
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     def under(self, limits: Sequence[Limit]) -> "_PlainTask":
         return self
@@ -92,7 +91,7 @@ class _HighwayTask:
         return Batched(self.env, copies)
 
 
-NATIVE_TASKS = {
+NATIVE_TASKS: dict[str, tuple[str, HighwayOptions | Spread | Reference | SpeakerListener]] = {
     "highway-attack": ("the published attack task", HighwayOptions()),
     "highway-attack-penalty": (
         "the same, with the cost taken off the reward",
@@ -102,6 +101,10 @@ NATIVE_TASKS = {
         "the default stress scenario, against the idm driver",
         HighwayOptions(victim="idm", scenario="default", view="relative"),
     ),
+    "mpe/spread": ("cover the landmarks without colliding", Spread()),
+    "mpe/spread-cost": ("the same, with collisions as a cost", Spread(collision_cost=True)),
+    "mpe/reference": ("two agents guide each other to their goals", Reference()),
+    "mpe/speaker-listener": ("a speaker guides a listener to its goal", SpeakerListener()),
 }
 
 
@@ -124,6 +127,9 @@ def _native(source: str, options: Mapping[str, Any], centralised: bool) -> Task:
         raise InputError(f"{problem} For your own, write gym:ID, file.py:name or module:name.")
     with located("task"):
         chosen = update(NATIVE_TASKS[name][1], options)
+    if not isinstance(chosen, HighwayOptions):
+        make = functools.partial(Batched, chosen)
+        return _PlainTask(name, chosen.spec, True, make, to_data(chosen))
     scenario = load_scenario(chosen.scenario, chosen.highway_config, chosen.goal, chosen.rule_masks)
     return _HighwayTask(
         name, Highway(scenario, chosen.victim, chosen.view, centralised, chosen.penalty)

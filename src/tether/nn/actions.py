@@ -1,0 +1,75 @@
+"""Between a policy's flat samples and the actions that a task takes."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tether.errors import InputError
+from tether.ops.features import encode
+from tether.spec import Box, Dict, MultiDiscrete, Space
+from tether.spec.spaces import ActionSpace, action_width, parts_of
+
+
+def task_action(space: ActionSpace, sample: Array, clip: bool = True) -> Any:
+    """A sample as the task takes it. For a bounded Box, -1 and 1 are the ends of the range."""
+    if isinstance(space, Dict):
+        pieces = _pieces(space, sample)
+        return {
+            name: task_action(*piece, clip)
+            for name, piece in zip(space.spaces, pieces, strict=True)
+        }
+    shape = *sample.shape[:-1], *space.shape
+    if not isinstance(space, Box):
+        return sample.reshape(shape).astype(jnp.int32) + space.start
+    centre, radius = _centre_and_radius(space)
+    action = centre + radius * sample
+    return (jnp.clip(action, *np.array(space.bounds, np.float32)) if clip else action).reshape(
+        shape
+    )
+
+
+def sample_of(space: ActionSpace, action: Any, batch: tuple[int, ...]) -> Array:
+    """The sample that gives one agent's unclipped `action`."""
+    if isinstance(space, Dict):
+        if not isinstance(action, Mapping) or set(action) != set(space.spaces):
+            raise InputError(f"an action has the parts {', '.join(space.spaces)}.")
+        pieces = [sample_of(part, action[name], batch) for name, part in space.spaces.items()]
+        return jnp.concatenate(pieces, axis=-1, dtype=jnp.float32)
+    values, shape = np.asarray(action), (*batch, *space.shape)
+    if values.shape != shape or values.dtype.kind not in "biuf":
+        raise InputError(f"an action is numbers of the shape {shape}, but got {action!r}.")
+    flat = jnp.asarray(values).reshape(*batch, action_width(space))
+    if not isinstance(space, Box):
+        flat -= space.start
+        if ((flat % 1 != 0) | (flat < 0) | (flat >= np.array(space.sizes))).any():
+            raise InputError(f"{action!r} is not among the choices of {space}.")
+        return flat
+    centre, radius = _centre_and_radius(space)
+    return (flat - centre) / np.where(radius > 0, radius, 1)
+
+
+def sample_features(space: ActionSpace, sample: Array) -> Array:
+    """[..., space.width], for a critic that sees actions."""
+    features = [
+        piece if isinstance(part, Box) else encode(MultiDiscrete(part.sizes), piece)
+        for part, piece in _pieces(space, sample)
+    ]
+    return jnp.concatenate(features, axis=-1)
+
+
+def _pieces(space: ActionSpace, sample: Array) -> list[tuple[Space, Array]]:
+    parts = list(parts_of(space).values())
+    ends = list(itertools.accumulate(map(action_width, parts)))
+    return list(zip(parts, jnp.split(sample, ends[:-1], axis=-1), strict=True))
+
+
+def _centre_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
+    low, high = np.array(space.bounds, np.float32)
+    # Some tasks write the largest float for "no bound".
+    bounded = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)
+    first, last = np.where(bounded, low, np.float32(-1)), np.where(bounded, high, np.float32(1))
+    return (first + last) / 2, (last - first) / 2

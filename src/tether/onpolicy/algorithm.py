@@ -1,0 +1,69 @@
+"""An on-policy algorithm, as a choice of parts."""
+
+from dataclasses import dataclass, field
+
+from tether.errors import InputError
+from tether.nn import ActorDesign
+from tether.onpolicy.clipped import Clipped
+from tether.onpolicy.constraints import Linearised
+from tether.onpolicy.critic import Critic
+from tether.onpolicy.multipliers import Lagrangian, Pid
+from tether.onpolicy.orders import Sequential, Simultaneous
+from tether.onpolicy.trust_region import TrustRegion
+from tether.settings import Count, Scheduled, Settings, Share
+
+
+@dataclass(frozen=True)
+class OnPolicy(Settings):
+    step: Clipped | TrustRegion = field(default_factory=Clipped)
+    order: Simultaneous | Sequential = field(default_factory=Simultaneous)
+    constraint: Lagrangian | Pid | Linearised | None = None
+    """How limits are held. With none, they are only reported."""
+    critic: Critic = field(default_factory=Critic)
+    actor: ActorDesign = field(default_factory=ActorDesign)
+    reward_discount: Share = 0.99
+    """What a reward one step later is worth."""
+    cost_discount: Share = 0.99
+    """The same for costs. It is also the discount of a discounted limit."""
+    reward_decay: Share = 0.95
+    """GAE's lambda for the reward: 1 trusts only what happened, 0 only the critic."""
+    cost_decay: Share = 0.95
+    """The same for costs."""
+    limit_scale: Scheduled = 1.0
+    """Multiplies every limit during training."""
+    team_reward: bool | None = None
+    """Learn from the mean of the team's rewards, not each from its own. None asks the task."""
+    normalise_observations: bool = True
+    """Standardise the networks' inputs by their running mean and variance."""
+    standardise_advantages: bool = True
+    """Centre the reward's advantages, and divide them and the costs' by their spread."""
+    mask_absent: bool = True
+    """Leave the steps after an agent has left out of its policy's update."""
+    chunk_length: Count | None = 10
+    """Steps over which recurrent networks are unrolled. None takes each copy's whole rollout."""
+    critic_only: bool = False
+    """Fit the critics, and leave the policy as it is."""
+
+    def check(self) -> None:
+        sequential, live = isinstance(self.order, Sequential), self.prices_are_live
+        problems = {
+            "a linearised constraint needs the trust-region step. Try cpo or macpo.": (
+                isinstance(self.constraint, Linearised) and not isinstance(self.step, TrustRegion)
+            ),
+            "agents that step in sequence need one reward. Leave team_reward unset.": (
+                sequential and self.team_reward is False
+            ),
+            "agents that step in sequence cannot share an actor. Try mappo, or ppo-lag or cpo "
+            "with --critic.view state.": sequential and self.actor.shared,
+            "agents that step in sequence change each other's actions, so their critic must not "
+            "see any. Try mappo.": sequential and self.critic.actions != "none",
+            "a price that moves in each minibatch needs the clipped step and separate actors. "
+            "Try mappo-lag.": live and (self.actor.shared or not isinstance(self.step, Clipped)),
+        }
+        for message, found in problems.items():
+            if found:
+                raise InputError(message)
+
+    @property
+    def prices_are_live(self) -> bool:
+        return isinstance(self.constraint, Lagrangian) and self.constraint.per == "minibatch"

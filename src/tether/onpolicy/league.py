@@ -1,0 +1,77 @@
+"""All of a run's teams, each with its own learner, and the one policy that they make up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from tether.nn import Policy
+from tether.onpolicy.descent import Metrics
+from tether.onpolicy.learner import Learner, LearnerState
+from tether.onpolicy.timetable import Now
+from tether.rollout import Rollout
+from tether.settings import Progress, value_at
+from tether.spec import EnvSpec, Observation
+
+
+class LeagueState(NamedTuple):
+    policy: Policy
+    teams: list[LearnerState]
+
+
+@dataclass(frozen=True)
+class League:
+    spec: EnvSpec
+    learners: Mapping[str, Learner]
+    """By team. The name is empty for the team of the run's own algorithm."""
+
+    def prefix(self, team: str) -> str:
+        """Of a team's metrics."""
+        return f"team/{team or 'rest'}/" if len(self.learners) > 1 else ""
+
+    def first_policy(self, rng: np.random.Generator) -> Policy:
+        designs = {
+            group.name: (learner.settings.actor, learner.settings.normalise_observations)
+            for learner in self.learners.values()
+            for group in learner.groups
+        }
+        return Policy.create(self.spec, designs, rng)
+
+    def init(self, policy: Policy, seen: Observation, rng: np.random.Generator) -> LeagueState:
+        return LeagueState(
+            policy, [each.init(policy, seen, rng) for each in self.learners.values()]
+        )
+
+    def ready(self, state: LeagueState, progress: Progress) -> LeagueState:
+        """Set what is scheduled in the policy. It then stays until the update is over."""
+        actors = dict(state.policy.actors)
+        for learner in self.learners.values():
+            design = learner.settings.actor
+            if design.min_std or design.max_std:
+                cap = value_at(design.max_std, progress) if design.max_std else None
+                actors |= {g.name: actors[g.name].bounded(cap) for g in learner.groups}
+        return state._replace(policy=replace(state.policy, actors=actors))
+
+    def update(
+        self, state: LeagueState, rollout: Rollout, progress: Progress, key: Array
+    ) -> tuple[LeagueState, Metrics]:
+        """Every team learns from the policy that acted, not from another team's next one."""
+        acted, teams, metrics = state.policy, [], Metrics()
+        actors, normalisers = dict(acted.actors), dict(acted.normalisers)
+        for number, (name, learner) in enumerate(self.learners.items()):
+            team, policy, learned = learner.update(
+                state.teams[number],
+                acted,
+                rollout,
+                Now.of(learner.settings, progress),
+                jax.random.fold_in(key, number) if number else key,
+            )
+            own = [group.name for group in learner.groups]
+            actors |= {group: policy.actors[group] for group in own}
+            normalisers |= {g: policy.normalisers[g] for g in own if g in normalisers}
+            teams.append(team)
+            metrics |= {self.prefix(name) + k: v for k, v in learned.items()}
+        return LeagueState(Policy(actors, normalisers, self.spec), teams), metrics

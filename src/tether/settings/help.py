@@ -1,0 +1,39 @@
+"""Each setting's flag, value and explanation, from the docstrings under its field."""
+
+import ast
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tether.settings.schedules import Schedule
+from tether.settings.schema import Settings, to_data
+
+
+class Entry(NamedTuple):
+    flag: str
+    value: Any
+    text: str
+
+
+def entries(settings: Settings, prefix: str = "--") -> Iterator[Entry]:
+    texts = _field_docstrings(type(settings))
+    for field in dataclasses.fields(settings):
+        flag, value = prefix + field.name.replace("_", "-"), getattr(settings, field.name)
+        if isinstance(value, Settings) and not isinstance(value, Schedule):
+            yield from entries(value, flag + ".")
+        else:
+            yield Entry(flag, to_data(value), texts.get(field.name, ""))
+
+
+def _field_docstrings(kind: type) -> dict[str, str]:
+    texts = {}
+    for base in reversed(kind.__mro__[:-1]):
+        (definition,) = ast.parse(inspect.getsource(base)).body
+        assert isinstance(definition, ast.ClassDef)
+        for pair in itertools.pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    texts[name] = " ".join(text.split())
+    return texts

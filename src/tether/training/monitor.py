@@ -1,0 +1,104 @@
+"""Watch a run: that its values stay finite, what its episodes earn, and whether limits are met."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tether.errors import RunStopped
+from tether.ops.compiling import outermost_jit
+from tether.ops.features import own_features, state_features
+from tether.ops.statistics import masked_mean
+from tether.rollout import Rollout, measure
+from tether.rollout.episodes import in_scope
+from tether.spec import EnvSpec, Limit
+
+Teams = tuple[tuple[str, tuple[int, ...]], ...]
+"""Prefixes for metrics, with the agents' places in the spec."""
+
+
+def every_cost(spec: EnvSpec, limits: tuple[Limit, ...]) -> tuple[Limit, ...]:
+    """The units in which to report each cost: its limit's, or else per episode and agent."""
+    by_name = {limit.name: limit for limit in limits}
+    return tuple(by_name.get(name, Limit(name, 0.0)) for name in spec.cost_names)
+
+
+def check_finite(rollout: Rollout, spec: EnvSpec, steps_before: int) -> None:
+    """Stop before a NaN or an infinity from the task can reach the weights."""
+    for field, bad in jax.device_get(_unsound(rollout, spec)).items():
+        if bad.any():
+            step, copy, *agent = np.argwhere(bad)[0]
+            whose = f" of {spec.agent_ids[agent[0]]!r}" if agent else ""
+            number = steps_before + step * bad.shape[1] + copy + 1
+            raise RunStopped(f"the {field}{whose} is not finite at step {number}. Mend the task.")
+
+
+@outermost_jit(1)
+def _unsound(rollout: Rollout, spec: EnvSpec) -> dict[str, Array]:
+    def bad(features: Callable[[Any], Array]) -> Array:
+        both = features(rollout.observation), features(rollout.next)
+        return ~(jnp.isfinite(both[0]).all(axis=-1) & jnp.isfinite(both[1]).all(axis=-1))
+
+    seen = [bad(functools.partial(own_features, group)) for group in spec.groups]
+    return {
+        "cost": ~jnp.isfinite(rollout.cost).all(axis=-1),
+        "observation": jnp.concatenate(seen, axis=2),
+        "reward": ~jnp.isfinite(rollout.reward),
+        "state": bad(functools.partial(state_features, spec)),
+    }
+
+
+@jax.jit
+def all_finite(tree: Any) -> Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+@outermost_jit(1, 2, 3)
+def episode_metrics(
+    rollout: Rollout, spec: EnvSpec, costs: tuple[Limit, ...], teams: Teams
+) -> dict[str, Array]:
+    """Means over the episodes that ended, or NaN if none did. A cost is the worst agent's."""
+    ended = rollout.ended.reshape(-1)
+
+    def mean(values: Array) -> Array:
+        means = masked_mean(values.reshape(len(ended), -1).astype(jnp.float32), ended)
+        return jnp.where(ended.any(), means, jnp.nan)
+
+    returns = mean(rollout.totals.reward)
+    metrics = {
+        "episodes": ended.sum(),
+        "return": returns.sum(),
+        "length": mean(rollout.totals.length)[0],
+        **{f"{name}return": returns[np.array(places)].sum() for name, places in teams},
+    }
+    for limit in costs:
+        if limit.kind == "step":
+            means = in_scope(rollout.cost, limit, spec).mean(axis=(0, 1))
+        else:
+            means = mean(measure(rollout.totals, limit, spec)[0])
+        metrics[f"cost/{limit.name}"] = means.max()
+        for name, places in teams:
+            metrics[f"{name}cost/{limit.name}"] = means[np.array(places)].max()
+    return metrics | {
+        f"task/{name}": mean(values).mean() for name, values in rollout.metrics.items()
+    }
+
+
+def unmet_limits(
+    history: Sequence[Mapping[str, Any]], limits: Sequence[Limit], prefix: str
+) -> list[str]:
+    """A sentence for each limit that was broken both at the end and over the last tenth."""
+    sentences = []
+    for limit in limits:
+        costs = [x for line in history if (x := line[f"{prefix}cost/{limit.name}"]) is not None]
+        recent = costs[-max(len(costs) // 10, 1) :]
+        if recent and min(recent[-1], np.mean(recent)) > limit.value * (1 + 1e-5):
+            sentences.append(
+                f"the limit on {limit.name} was not met: training ended at {np.mean(recent):.4g} "
+                f"{limit.unit}, against {limit.value:g}. It may be out of reach, or need longer."
+            )
+    return sentences

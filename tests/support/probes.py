@@ -1,0 +1,120 @@
+"""Native tasks whose right answers are plain to see."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from tether.spec import Box, Dict, Discrete, EnvSpec, Group, MultiDiscrete, Observation, Step
+
+
+class _Probe:
+    def outcome(self, seen, reward, cost, over):
+        return Step(seen, reward, cost, over, jnp.array(False), {})
+
+
+@dataclass(frozen=True)
+class Quiz(_Probe):
+    """Two agents answer three questions each.
+
+    1. Action 1 pays 1. Action 2 would pay 5, but is masked. A cue of 0 or 1 is on show.
+    2. Action 1 pays 1 and costs 1.
+    3. Repeating the cue, which is gone, pays 1.
+    """
+
+    spec = EnvSpec((Group("team", ("a", "b"), Box((4,)), Discrete(3)),), ("cost",), horizon=3)
+
+    def _observe(self, time, cue):
+        rows = jnp.column_stack(
+            [jnp.tile(jnp.arange(3) == time, (2, 1)), (time == 0) * (2 * cue - 1)]
+        )
+        mask = jnp.tile(jnp.array([True, True, False]) | (time > 0), (2, 1))
+        return Observation({"team": rows * 1.0}, {"team": mask}, {"team": jnp.ones(2, bool)})
+
+    def reset(self, key):
+        state = jnp.int32(0), jax.random.randint(key, (2,), 0, 2)
+        return state, self._observe(*state)
+
+    def step(self, state, actions, key):
+        (time, cue), action = state, actions["team"]
+        reward = jnp.array([(action == 1) + 5.0 * (action == 2), action == 1, action == cue])[time]
+        cost = 1.0 * ((time == 1) & (action == 1))[:, None]
+        seen = self._observe(time + 1, cue)
+        return (time + 1, cue), self.outcome(seen, {"team": reward}, {"team": cost}, time == 2)
+
+
+@dataclass(frozen=True)
+class Mixed(_Probe):
+    """Unlike agents for four steps. Each earns and pays for its own action, and `b` may leave."""
+
+    spec = EnvSpec(
+        (
+            Group(
+                "pair",
+                ("a", "b"),
+                Box((2,)),
+                Dict({"push": Box((2,), (0, 0), (1, 1)), "say": Discrete(3)}),
+            ),
+            Group("lone", ("c",), Box((3,)), MultiDiscrete((2, 2))),
+        ),
+        ("cost",),
+        state_shape=(1,),
+        horizon=4,
+    )
+
+    def _observe(self, time, stays, key):
+        noise = jax.random.normal(key, (3, 3)) + time
+        alive = {"pair": jnp.array([True, stays | (time < 2)]), "lone": jnp.ones(1, bool)}
+        agents = {"pair": noise[:2, :2], "lone": noise[2:]}
+        return Observation(agents, dict.fromkeys(agents), alive, time[None] * 1.0)
+
+    def reset(self, key):
+        state = jnp.int32(0), jax.random.bernoulli(key)
+        return state, self._observe(*state, key)
+
+    def step(self, state, actions, key):
+        state, pair = (state[0] + 1, state[1]), actions["pair"]
+        reward = {"pair": pair["push"].sum(1) + pair["say"], "lone": actions["lone"].sum(1) * 1.0}
+        cost = {"pair": pair["push"][:, :1], "lone": actions["lone"][:, :1] * 1.0}
+        return state, self.outcome(self._observe(*state, key), reward, cost, state[0] == 4)
+
+
+@dataclass(frozen=True)
+class Toll(_Probe):
+    """Action 1 costs 1, at each of `horizon` steps."""
+
+    horizon: int
+
+    @property
+    def spec(self):
+        return EnvSpec(
+            (Group("lone", ("a",), Box((1,)), Discrete(2)),), ("cost",), horizon=self.horizon
+        )
+
+    def reset(self, key):
+        return 0, Observation(
+            {"lone": jnp.zeros((1, 1))}, {"lone": None}, {"lone": jnp.ones(1, bool)}
+        )
+
+    def step(self, time, actions, key):
+        paid, seen = actions["lone"] * 1.0, self.reset(key)[1]
+        return time + 1, self.outcome(
+            seen, {"lone": paid}, {"lone": paid[:, None]}, time + 1 == self.horizon
+        )
+
+
+@dataclass(frozen=True)
+class Unequal(_Probe):
+    """One step. Action 1 costs each agent 1, and pays one of them five times as much."""
+
+    spec = EnvSpec((Group("pair", ("a", "b"), Box((1,)), Discrete(2)),), ("cost",), horizon=1)
+
+    def reset(self, key):
+        return (), Observation(
+            {"pair": jnp.zeros((2, 1))}, {"pair": None}, {"pair": jnp.ones(2, bool)}
+        )
+
+    def step(self, state, actions, key):
+        paid, seen = actions["pair"] * 1.0, self.reset(key)[1]
+        reward = {"pair": paid * jnp.array([1, 0.2])}
+        return (), self.outcome(seen, reward, {"pair": paid[:, None]}, jnp.array(True))

@@ -1,0 +1,44 @@
+"""One table of probes for every preset."""
+
+import numpy as np
+import pytest
+
+from tether.onpolicy import Clipped
+from tether.onpolicy.appraisal import Appraiser
+from tether.presets import PRESETS
+from tether.settings import update
+from tether.spec import Limit
+
+from support.learning import KEY, trained
+from support.probes import Quiz
+
+LIMIT = 0.4
+
+
+@pytest.mark.parametrize("memory", [0, 8], ids=["feed-forward", "recurrent"])
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_passes_the_quiz(name, memory):
+    preset, network = PRESETS[name], {"hidden": [16], "memory": memory}
+    # Small networks and a short run, which call for higher rates.
+    quick = {"learning_rate": {"start": 0.01, "end": 0}}
+    # The first two questions would otherwise teach action 1 for the third before it is tried.
+    curious = {"entropy_weight": {"start": 0.2, "factor": 0.93}}
+    changes = {
+        "actor": network,
+        "critic": {"network": {"hidden": [16]}, "minibatches": 4} | quick,
+        "step": curious | (quick if isinstance(preset.step, Clipped) else {"max_kl": 0.04}),
+        "chunk_length": 6,
+    }
+    done = trained(update(preset, changes), Quiz(), (Limit("cost", LIMIT),), 80, 128, 6)
+    rollout = done.rollout
+    first, second, third = rollout.reward.reshape(2, 3, -1).mean(axis=(0, 2))
+
+    assert (rollout.samples["team"][::3] < 2).all()
+    assert first > 0.9
+    assert third > 0.85 if memory else abs(third - 0.5) < 0.08
+    assert 0.65 * LIMIT < second < 1.15 * LIMIT if preset.constraint else second > 0.9
+
+    appraiser = Appraiser(done.learner.settings.critic, Quiz.spec, Quiz.spec.groups[0])
+    values = appraiser.appraise(done.state.critics[0], done.policy, rollout, KEY).values
+    known = first + 0.99 * second + 0.99**2 * third
+    assert np.mean(values[0, ..., 0]) == pytest.approx(known, abs=0.12)

@@ -1,0 +1,99 @@
+"""The clipped and the trust-region step, against hand values and published mistakes."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tether.onpolicy import Clipped, TrustRegion
+from tether.onpolicy.descent import gather, run_epochs
+from tether.onpolicy.sequences import Pieces
+from tether.ops.distributions import Gaussian
+
+from support.learning import KEY, flat, improved, played, scrambled, unconstrained
+
+
+def test_the_factor_weighs_both_surrogates():
+    actor, (samples, *_) = played().first_agent()
+    new, old = map(samples.distribution, (scrambled(actor), actor))
+    once, twice = (TrustRegion().surrogates(new, old, samples, factor) for factor in (1.0, 2.0))
+    assert (once != 0).all()
+    assert_allclose(twice, 2 * once, rtol=1e-6)
+
+
+def test_a_failed_line_search_keeps_the_weights_and_says_so():
+    actor, batch = played().first_agent()
+    # So long a step saturates the policy, and delivers almost none of its predicted gain.
+    after, _, metrics = improved(TrustRegion(max_kl=1e4, tries=2), actor, unconstrained(batch))
+    assert_array_equal(flat(after), flat(actor))
+    assert (metrics["rejected"], metrics["kl"], metrics["gain"]) == (True, 0, 0)
+
+
+@pytest.mark.parametrize("passes", [1, 3])
+def test_recovery_lowers_the_cost_within_the_radius_from_the_policy_that_acted(passes):
+    actor, batch = played().first_agent()
+    step = TrustRegion(max_kl=0.02, final_kl_share=0.25, epochs=passes, minibatches=passes)
+    for share, radius in ((0.0, 0.02), (1.0, 0.005)):
+        after, _, metrics = improved(step, actor, batch._replace(excess=jnp.full(1, 50.0)), share)
+        new, old = map(batch.samples.distribution, (after, actor))
+        assert metrics["case/recovery"] == 1
+        assert radius / 3 < old.kl(new).mean() <= radius * (1.2 if passes > 1 else 1)
+        assert metrics["kl"] == pytest.approx(old.kl(new).mean().item(), rel=1e-3)
+        assert step.surrogates(new, old, batch.samples, 1.0)[1] < 0
+
+
+@pytest.mark.parametrize("step", [Clipped(entropy_weight=0.1), TrustRegion(entropy_weight=0.1)])
+def test_with_no_advantage_the_entropy_bonus_raises_entropy(step):
+    actor, batch = played().first_agent()
+    actor, samples = scrambled(actor), batch.samples._replace(advantage=0 * batch.samples.advantage)
+    after, *_ = improved(step, actor, unconstrained(batch._replace(samples=samples)))
+    assert (
+        samples.distribution(after).entropy().mean() > samples.distribution(actor).entropy().mean()
+    )
+
+
+def test_one_ratio_for_all_dimensions_is_clipped_on_the_pessimistic_side():
+    class Given:
+        action, active, advantage = jnp.zeros((2, 2)), jnp.ones(2, bool), jnp.array([1.0, -1.0])
+
+        def distribution(self, narrowing):
+            return Gaussian(self.action, jnp.full((2, 2), -np.log(narrowing)))
+
+    loss, (_, ratio) = Clipped().loss(1.15, Given(), Given().distribution(1), 2.0, (0, 0))
+    assert_allclose(ratio, 1.3225, rtol=1e-5)
+    assert loss == pytest.approx(1.3225 - 1.2, abs=1e-5)
+
+
+def test_the_logged_terms_add_up_and_the_kl_weight_moves_once_an_update():
+    actor, batch = played().first_agent()
+    step = Clipped(learning_rate=0.02, entropy_weight=0.1, kl_weight=0.2, target_kl=1e-4)
+    _, state, metrics = improved(step, actor, unconstrained(batch))
+    terms = [metrics[name] for name in ("policy_loss", "entropy_loss", "kl_loss")]
+    assert all(terms)
+    assert metrics["loss"] == pytest.approx(float(sum(terms)), abs=1e-6)
+    assert (metrics["kl_weight"], state.kl_weight) == pytest.approx((0.2, 0.3))
+    assert_allclose(
+        step.adapted(jnp.ones(4), 1e-4 * jnp.array([0.4, 0.6, 1.9, 2.1])), [0.5, 1, 1, 1.5]
+    )
+
+
+def test_an_update_stops_early_near_the_given_kl():
+    actor, batch = played().first_agent()
+    free, stopped = (
+        improved(Clipped(learning_rate=0.005, clip=9, stop_kl=kl), actor, unconstrained(batch))[2]
+        for kl in (9, 0.01)
+    )
+    assert 0.008 < stopped["kl"] < 0.02 < 0.05 < free["kl"]
+    assert free["skipped"] == 0 < stopped["skipped"]
+
+
+@pytest.mark.parametrize(("length", "minibatches"), [(1, 4), (1, 32), (5, 2), (2, 3)])
+def test_an_epoch_uses_each_sample_once_and_keeps_pieces_whole(length, minibatches):
+    def step(counts, indices):
+        rows, real = gather(jnp.arange(10), indices, 10)
+        pieces = indices.reshape(-1, length)
+        whole = (pieces == pieces[:, :1] // length * length + jnp.arange(length)).all()
+        return counts.at[rows].add(real), {"whole": whole}
+
+    counts, metrics = run_epochs(step, jnp.zeros(10), 10, 3, minibatches, KEY, Pieces(length))
+    assert (counts.tolist(), metrics["whole"]) == ([3] * 10, 1)
