@@ -54,8 +54,12 @@ def bugs(name: str, seed: int, steps: int, out: Path) -> dict:
     options = {"highway_config": planted_bugs.CONFIG, "batched": True}
     summary = tether.stress(bug, **options, steps=steps, seed=seed, out=out, quiet=True).summary
     # The summary's count takes in the evaluation, whose queries come on top.
-    searched = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])["valid_failures"]
-    figures = {key: summary[key] for key in FIGURES} | {"valid_in_search": searched}
+    metrics = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    episodes = np.diff([line["episodes"] for line in metrics], prepend=0)
+    figures = {key: summary[key] for key in FIGURES} | {
+        "valid_in_search": metrics[-1]["valid_failures"],
+        "faults_from_fresh_starts": round(episodes @ [x["task/fault_rate"] or 0 for x in metrics]),
+    }
     if summary["kinds"]:
         sound = tether.replay(out / "findings.jsonl", "careful")
         figures["kinds_that_careful_fails_too"] = sum(r["verdicts"]["valid"] for r in sound)

@@ -16,13 +16,15 @@ import time
 from pathlib import Path
 
 TETHER = [sys.executable, "-m", "tether"]
+EXAMPLE = f"{Path(__file__).parents[1] / 'examples/driver.py'}:drive"
+CROWDED = str(Path(__file__).with_name("crowded.toml"))
 PUBLISHED = ["following", "--scenario", "published"]
 RUNS = {
     "masks": ["perfect", "--scenario", "published", "--rule-masks"],
     "macpo": PUBLISHED,
     **{name: [*PUBLISHED, "--algorithm", name] for name in ("cpo", "trpo", "hatrpo", "mappo-lag")},
-    "python": [f"{Path(__file__).parents[1] / 'examples/driver.py'}:drive"],
-    "idm": ["idm"],
+    "python": [EXAMPLE],
+    "crowded": [EXAMPLE, "--scenario", CROWDED, "--steps", "20000", "--episodes", "100"],
 }
 FIGURES = (
     "crash_rate", "clean_crash_rate", "fault_rate", "valid_failure_rate", "valid_failures",
