@@ -154,6 +154,14 @@ def test_the_steps_asked_for_are_never_passed_and_nearly_reached():
             assert 0.95 * steps <= steps // batch * batch <= steps
 
 
+def test_learning_waits_for_enough_steps_and_whole_episodes_but_little_longer():
+    for wanted, horizon in np.random.default_rng(0).integers(1, [8000, 100], (200, 2)).tolist():
+        config = layered(defaults("ppo"), None, batch_steps=wanted, whole_episodes=True)
+        sized = config.sized(True, horizon)
+        assert wanted <= sized.batch < wanted + 32 + horizon
+        assert sized.rollout_steps % horizon == 0
+
+
 def test_a_run_in_format_1_opens_whole():
     config = read_config(GOLDEN)
     assert (config.algorithm, config.limits[0].value, config.actor.hidden) == ("cpo", 2, (4,))

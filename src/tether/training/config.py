@@ -1,6 +1,7 @@
 """Every setting of a run, and config.json, which records them."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -63,12 +64,13 @@ class Config(OnPolicy):
         if self.whole_episodes and horizon is None:
             raise InputError("whole_episodes needs a task that states its horizon. Leave it out.")
         episode = horizon if self.whole_episodes and horizon else 1
-        batch = self.batch_steps or batch
-        length = max(self.rollout_steps if self.batch_steps and self.rollout_steps else 32, episode)
-        envs = self.envs or max(1, min(256 if compiled else 32, batch // length))
+        most = 256 if compiled else 32
         if self.batch_steps:
-            rollout_steps = max(self.rollout_steps or 1, -(-batch // envs))
+            length = episode * math.ceil((self.rollout_steps or 32) / episode)
+            envs = self.envs or min(most, math.ceil(self.batch_steps / length))
+            rollout_steps = max(self.rollout_steps or 1, math.ceil(self.batch_steps / envs))
         else:
+            envs = self.envs or max(1, min(most, batch // max(32, episode)))
             updates = round(self.steps / batch)
             rollout_steps = self.rollout_steps or max(self.steps // (updates * envs), 1)
         rollout_steps += -rollout_steps % episode

@@ -103,11 +103,12 @@ def fit(
                         )
                     saved = SavedPolicy(state.policy, task.spec, config.centralised, regrouping)
                     episodes += int(played.pop("episodes"))
+                    steps, seconds = progress.steps + config.batch, clock.run_seconds
                     metrics = {
-                        "steps": progress.steps + config.batch,
+                        "steps": steps,
                         "episodes": episodes,
-                        "seconds": clock.run_seconds,
-                        "steps_per_second": (progress.steps + config.batch) / clock.run_seconds,
+                        "seconds": seconds,
+                        "steps_per_second": steps / seconds if seconds else None,
                         "cpu_seconds": time.process_time(),
                         **{name: None if np.isnan(x) else float(x) for name, x in played.items()},
                     }
