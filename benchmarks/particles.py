@@ -56,8 +56,9 @@ def scores(options: argparse.Namespace) -> None:
         cells = []
         for algorithm in options.algorithms:
             settings = {"task_options": {"continuous": continuous}}
+            settings["step"] = {"entropy_weight": {"start": options.entropy, "end": 0}}
             if algorithm == "hatrpo" and not options.defaults:
-                settings["step"] = {"max_kl": 0.03}
+                settings["step"]["max_kl"] = 0.03
             config = None if options.defaults else SETTINGS
             results = evaluations(algorithm, task, options, config=config, settings=settings)
             cells.append(estimate([x["return"] for x in results], 1))
@@ -118,6 +119,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="NAME")
     parser.add_argument("--algorithms", nargs="+", default=["mappo", "happo", "hatrpo"])
     parser.add_argument("--defaults", action="store_true", help="score without the settings file")
+    parser.add_argument("--entropy", type=float, default=0, help="a bonus that falls to 0")
     parser.add_argument("--steps", type=int, default=2_000_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--limit", type=float, default=0.5)
