@@ -103,12 +103,14 @@ def test_a_run_with_the_users_code_loads_with_the_same_code_and_says_what_is_mis
         return max(0.01 * 0.998**progress.episodes, 1e-6)
 
     settings = {"step": {"entropy_weight": bonus}, "whole_episodes": True, "batch_steps": 700}
-    options = {"critic_network": small_network, "optimiser": optax.adamw(0.02), "steps": 30_000}
+    optimiser = optax.adamw(optax.linear_schedule(0.01, 0, 1000))
+    options = {"critic_network": small_network, "optimiser": optimiser, "steps": 30_000}
     run = tether.train("ippo", Quiz, settings=settings, out=tmp_path, quiet=True, **code, **options)
     first = metrics_of(run)[0]
     assert 700 <= first["steps"] == 3 * first["episodes"] < 800
     assert (first["steps"], 1, first["episodes"]) in [progress[1:] for progress in seen_by_schedule]
-    assert tether.evaluate(run.path, episodes=200, task=Quiz, **code)["return_per_agent"] > 2.8
+    figures = tether.evaluate(run.path, episodes=200, task=Quiz, **code)
+    assert figures["return_per_agent"] > 2.8  # With no memory, the best is 2.5.
 
     for policy in (run.policy, tether.load(run.path, **code)):
         for cue in (0, 1):

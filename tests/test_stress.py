@@ -3,7 +3,6 @@
 import itertools
 import json
 import shlex
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -68,7 +67,8 @@ def test_from_the_examples_flaw_to_findings_a_gate_and_a_second_run(tmp_path, ca
     assert all(word in err for word in ("left", "return", "tailgating", "per episode"))
     assert list(summary["baselines"]) == ["steady", "random", "traffic"]
     untrained = max(b["valid_failure_rate"] for b in summary["baselines"].values())
-    assert summary["fault_rate"] >= summary["valid_failure_rate"] > 0.1 + untrained
+    assert summary["fault_rate"] >= summary["valid_failure_rate"]
+    assert summary["intervals"]["valid_failure_rate"][0] > untrained
     assert list(summary["costs"]) == ["contact", "cut_in", "tailgating", "harsh_braking"]
     assert summary["clean_crash_rate"] < summary["crash_rate"]
     assert all(cost["mean"] < 2 * cost["limit"] for cost in summary["costs"].values())
@@ -109,7 +109,7 @@ def check_an_interrupted_second_run(driver, first, out, size):
 
     def interrupted(observation):
         if next(calls) == 15_000:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt  # As Ctrl-C does. A real SIGINT is ignored in background jobs.
         return drive(observation)
 
     settings = {"envs": size[1], "rollout_steps": size[3]}
@@ -119,9 +119,9 @@ def check_an_interrupted_second_run(driver, first, out, size):
     assert (summary["interrupted"], summary["train_steps"] <= 15_000) == (True, True)
     assert len(lines(out / "findings.jsonl")) == summary["failure_kinds"] > 0
     assert (out / "report.html").exists()
-    # Its team is good from the first episodes on, where a new one is not.
-    early = [lines(run / "metrics.jsonl")[1]["task/fault_rate"] for run in (first, out)]
-    assert early[1] > early[0] + 0.1
+    # Its team has made up its mind from the first update on, where a new one has not.
+    early = [lines(run / "metrics.jsonl")[0]["entropy"] for run in (first, out)]
+    assert early[1] < early[0] - 0.2
     for options, message in [
         ({"scenario": {"starts": {"ahead": 3}}}, "other numbers of cars"),
         ({"algorithm": "cpo"}, "centralised"),
