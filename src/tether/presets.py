@@ -50,9 +50,14 @@ PRESETS = SINGLE_AGENT | {
 }
 
 
+def tidy_name(name: str) -> str:
+    """Of an algorithm or a native task: any letter case, and underscores for hyphens."""
+    return str(name).strip().lower().replace("_", "-")
+
+
 def preset_name(name: str) -> str:
     """The name as `PRESETS` spells it."""
-    tidy = str(name).strip().lower().replace("_", "-")
+    tidy = tidy_name(name)
     if tidy not in PRESETS:
         raise unknown("algorithm", name, PRESETS)
     return tidy

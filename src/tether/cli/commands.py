@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 from tether.cli import reports, stress_reports
@@ -33,11 +33,13 @@ def run_stress(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     shared |= {"explore": options.explore, "from_run": options.from_run}
     shared["sweep"] = parse_sweep(options.sweep)
     result = stress(options.victim, **{name: getattr(options, name) for name in own}, **shared)
-    if options.json:
-        print(json.dumps({**result.summary, "path": str(result.path)}), file=out)
-    else:
-        stress_reports.show_stress(result, out)
-    return 0
+    return _finish(
+        options,
+        out,
+        {**result.summary, "path": str(result.path)},
+        stress_reports.show_stress,
+        result,
+    )
 
 
 def run_train(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
@@ -49,21 +51,13 @@ def run_train(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
         teams=parse_teams(options.team),
         **_run_arguments(options, extra, defaults(options.algorithm)),
     )
-    if options.json:
-        print(json.dumps({**run.metrics, "path": str(run.path)}), file=out)
-    else:
-        reports.show_run(run, out)
-    return 0
+    return _finish(options, out, {**run.metrics, "path": str(run.path)}, reports.show_run, run)
 
 
 def run_eval(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     names = "episodes", "seed", "greedy", "task"
     figures = evaluate(options.run, **{name: getattr(options, name) for name in names})
-    if options.json:
-        print(json.dumps(figures), file=out)
-    else:
-        reports.show_evaluation(figures, out)
-    return 0
+    return _finish(options, out, figures, reports.show_evaluation, figures)
 
 
 def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
@@ -89,21 +83,13 @@ def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 
 def run_compare(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     comparison = compare(*options.runs)
-    if options.json:
-        print(json.dumps(comparison), file=out)
-    else:
-        stress_reports.show_comparison(comparison, out)
-    return 0
+    return _finish(options, out, comparison, stress_reports.show_comparison, comparison)
 
 
 def run_export(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     names = "openscenario", "line", "victim", "batched", "overwrite"
     files = export(options.cases, **{name: getattr(options, name) for name in names})
-    if options.json:
-        print(json.dumps([str(file) for file in files]), file=out)
-    else:
-        stress_reports.show_export(files, out)
-    return 0
+    return _finish(options, out, [str(file) for file in files], stress_reports.show_export, files)
 
 
 def run_list(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
@@ -123,6 +109,17 @@ def run_list(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
         print(json.dumps(names.get(options.what, names)), file=out)
     else:
         reports.show_lists({k: v for k, v in lists.items() if options.what in (None, k)}, out)
+    return 0
+
+
+def _finish(
+    options: Namespace, out: TextIO, data: object, show: Callable[[Any, TextIO], None], result: Any
+) -> int:
+    """Print `data` as JSON, or show `result` to a person."""
+    if options.json:
+        print(json.dumps(data), file=out)
+    else:
+        show(result, out)
     return 0
 
 

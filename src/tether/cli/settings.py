@@ -80,7 +80,8 @@ def parse_settings(
 def describe_settings(learner: OnPolicy) -> str:
     """Every flag with its default and its help."""
     lines = []
-    for flag, value, text in entries(learner):
+    for entry in entries(learner):
+        flag, value, text = entry.flag, entry.value, entry.text
         shown = " ".join(map(str, value)) if isinstance(value, list) else value
         if isinstance(value, dict):
             shown = f"a schedule from {value['start']} to {value['end']}"

@@ -29,6 +29,10 @@ class Samples(NamedTuple):
         outputs = self.pieces.outputs(actor.network, self.memory, self.features, self.first)
         return actor.distribution(outputs, self.mask)
 
+    def ratio(self, new: Any, old: Any) -> Array:
+        """Of each action's probability under two distributions."""
+        return jnp.exp(new.log_prob(self.action) - old.log_prob(self.action))
+
 
 class Batch(NamedTuple):
     samples: Samples

@@ -103,7 +103,7 @@ class Clipped(Descent):
         first = _Carry(actor, state.optimiser, batch.prices, jnp.array(False))
         last, metrics = self.run(step, first, count, samples.pieces, key)
         new = samples.distribution(last.actor)
-        ratio = jnp.exp(new.log_prob(samples.action) - old.log_prob(samples.action))
+        ratio = samples.ratio(new, old)
         for name, values in {"kl": old.kl(new), "entropy": old.entropy(), "ratio": ratio}.items():
             metrics[name] = masked_mean(values, samples.active)
         if not self.optimiser:

@@ -75,7 +75,7 @@ class TrustRegion(Settings):
         self, new: Any, old: Any, samples: Samples, factor: Array, entropy_weight: Any = 0.0
     ) -> Array:
         """The gain in reward, then in each cost. The earlier agents' factor weighs them all."""
-        weight = factor * (_ratio(new, old, samples) - 1)
+        weight = factor * (samples.ratio(new, old) - 1)
         bonus = entropy_weight * (new.entropy() - old.entropy())
         gains = [weight * samples.advantage + bonus, weight[:, None] * samples.cost_advantage]
         return masked_mean(jnp.column_stack(gains), samples.active)
@@ -111,7 +111,7 @@ class TrustRegion(Settings):
         old, pull_back = jax.vjp(lambda weights: samples.distribution(rebuild(weights)), weights)
         if origin is not None:
             excess += self.surrogates(old, origin, samples, factor)[1:]
-            factor *= _ratio(old, origin, samples)
+            factor *= samples.ratio(old, origin)
         slopes = jax.jacrev(self.surrogates)(old, old, samples, factor, bonus)
         gradients = jax.lax.map(lambda slope: pull_back(slope)[0], slopes)
 
@@ -147,7 +147,7 @@ class TrustRegion(Settings):
                 & (unsafe | (change[0] > length * least_gain))
                 & ((change[1:] <= allowed) | ~movable).all()
             )
-            ratio = masked_mean(_ratio(new, old, samples), samples.active)
+            ratio = masked_mean(samples.ratio(new, old), samples.active)
             return _Trial(last.number + 1, accepted, kl, change, ratio)
 
         zero = jnp.float32(0)
@@ -200,7 +200,3 @@ def fisher_product(actor: Actor, samples: Samples, damping: float) -> Callable[[
         return result
 
     return product
-
-
-def _ratio(new: Any, old: Any, samples: Samples) -> Array:
-    return jnp.exp(new.log_prob(samples.action) - old.log_prob(samples.action))

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import inspect
 import itertools
 from collections.abc import Iterator
@@ -14,19 +15,25 @@ from tether.settings.schema import Settings, to_data
 class Entry(NamedTuple):
     flag: str
     value: Any
-    text: str
+    owner: type
+    name: str
+
+    @property
+    def text(self) -> str:
+        """This parses source, which only a request for help should wait for."""
+        return _field_docstrings(self.owner).get(self.name, "")
 
 
 def entries(settings: Settings, prefix: str = "--") -> Iterator[Entry]:
-    texts = _field_docstrings(type(settings))
     for field in dataclasses.fields(settings):
         flag, value = prefix + field.name.replace("_", "-"), getattr(settings, field.name)
         if isinstance(value, Settings) and not isinstance(value, Schedule):
             yield from entries(value, flag + ".")
         else:
-            yield Entry(flag, to_data(value), texts.get(field.name, ""))
+            yield Entry(flag, to_data(value), type(settings), field.name)
 
 
+@functools.cache
 def _field_docstrings(kind: type) -> dict[str, str]:
     texts = {}
     for base in reversed(kind.__mro__[:-1]):

@@ -97,10 +97,10 @@ def stress(
     share = EXPLORE[road.goal] if options.explore is None else options.explore
     chosen = sized(with_limits(chosen, task.spec, limit, limit_kind, None), share, road.horizon)
     levels = Sweep.of(sweep, chosen.limits)
-    for value in levels.values if levels else ():
-        assert levels
+    planned = {x: levels.limits(x, chosen.limits) for x in levels.values} if levels else {}
+    for value, limits in planned.items():
         with located(f"sweep: level {value:g}"):
-            road.with_limits(levels.limits(value, chosen.limits))
+            road.with_limits(limits)
     first = None
     if options.from_run:
         with located("--from"):
@@ -115,9 +115,11 @@ def stress(
 
     main = trial(road, chosen.limits, folder)
     team = main.run(first)
-    for value in levels.values if levels else ():
-        assert levels
-        limits, step, path = levels.limits(value, chosen.limits), main, "."
+    if levels is None:
+        return StressResult(folder.path, main.summary)
+    points = []
+    for value, limits in planned.items():
+        step, path = main, "."
         if limits != chosen.limits:
             console(quiet=quiet).print(f"\nSweep: {levels.name} {value:g}")
             place = folder.level(f"{levels.name}-{value:.12g}")
@@ -125,8 +127,7 @@ def stress(
             step = trial(main.task.scenario, limits, place)
             team = step.run(team)
         # Each level is published at once, so that a sweep which is stopped keeps what it has.
-        done = (main.summary["sweep"] or {}).get("levels", [])
-        points = [*done, level(value, step.summary, path)]
+        points.append(level(value, step.summary, path))
         main.summary["sweep"] = {"name": levels.name, "levels": points}
         main.publish()
     return StressResult(folder.path, main.summary)

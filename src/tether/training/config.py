@@ -11,6 +11,7 @@ from typing import Any
 from tether._version import __version__
 from tether.errors import InputError, located
 from tether.onpolicy import OnPolicy
+from tether.presets import tidy_name
 from tether.settings import Code, Count, Seed, build, read_settings, tidy_keys, to_data, update
 from tether.spec import Limit
 from tether.store import check_format
@@ -98,7 +99,7 @@ def layered(
         data = config if isinstance(config, Mapping) else read_settings(config)
         with located("config" if isinstance(config, Mapping) else str(config)):
             result = update(result, _without_header(data))
-            if result.algorithm.strip().lower().replace("_", "-") != base.algorithm:
+            if tidy_name(result.algorithm) != base.algorithm:
                 raise InputError(
                     f"these settings are for {result.algorithm}, not {base.algorithm}."
                 )

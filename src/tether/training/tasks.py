@@ -13,6 +13,7 @@ from tether.envs.particles import Reference, SpeakerListener, Spread
 from tether.errors import InputError, import_extra, located, unknown
 from tether.hosts import HostEnv, load_object, reference_to, resolved_reference
 from tether.hosts.pool import close, describe
+from tether.presets import tidy_name
 from tether.settings import Settings, to_data, update
 from tether.spec import EnvSpec, Limit, VecEnv
 
@@ -121,7 +122,7 @@ def open_task(source: TaskSource, options: Mapping[str, Any], centralised: bool)
 
 
 def _native(source: str, options: Mapping[str, Any], centralised: bool) -> Task:
-    name = source.strip().lower().replace("_", "-")
+    name = tidy_name(source)
     if name not in NATIVE_TASKS:
         problem = unknown("task", source, NATIVE_TASKS)
         raise InputError(f"{problem} For your own, write gym:ID, file.py:name or module:name.")
