@@ -69,6 +69,21 @@ def test_the_predicted_change_in_cost_is_right_at_any_horizon(horizon):
     assert change / excess[0] == pytest.approx(np.tanh(0.05), rel=0.03)
 
 
+def test_the_units_of_reward_and_cost_do_not_change_the_step():
+    done = played()
+    rollout = done.rollout
+    totals = rollout.totals._replace(cost=100 * rollout.totals.cost)
+    scaled = done._replace(
+        learner=replace(done.learner, limits=(Limit("cost", 200.0),)),
+        rollout=rollout._replace(
+            reward=1e-3 * rollout.reward, cost=100 * rollout.cost, totals=totals
+        ),
+    )
+    first, second = (flat(each.update()[1]) - flat(done.policy) for each in (done, scaled))
+    assert np.abs(first).max() > 0.01
+    assert_allclose(second, first, atol=2e-4)
+
+
 @pytest.mark.parametrize("settings", [EXACT, PPO_LAG, PPO_PID], ids=["macpo", "lag", "pid"])
 def test_the_units_of_reward_and_cost_do_not_change_what_the_step_is_given(settings):
     done = played(
@@ -121,6 +136,9 @@ def test_each_agent_gets_the_product_of_earlier_ratios_in_a_random_order():
         int(sweep(key)[1]["factor"].std(axis=1).argmin()) for key in jax.random.split(KEY, 20)
     }
     assert firsts == {0, 1, 2}
+    # Each order hands the three agents another set of factors.
+    handed = [sweep(key)[1]["factor"].std(axis=1) for key in jax.random.split(KEY, 40)]
+    assert len({tuple(np.round(spreads.tolist(), 4)) for spreads in handed}) == 6
 
     seen, factor = sweep(KEY)[1], 1.0
     assert seen["who"].tolist() == [0, 1, 2]
