@@ -1,5 +1,7 @@
 """Many copies of a native task as one compiled `VecEnv`."""
 
+import functools
+from dataclasses import dataclass
 from typing import Any
 
 import equinox as eqx
@@ -17,13 +19,16 @@ from tether.spec import Actions, Box, Env, EnvSpec, Observation, Space, Step
 from tether.spec.spaces import ActionSpace, by_part, part_values
 
 
+@dataclass(frozen=True, eq=False)
 class _Identity:
     """Lets any object be a static field: tasks need be neither hashable nor pytrees."""
 
-    def __init__(self, env: Env) -> None:
-        self.env = env
-        # Equal tasks share compiled code, if they can tell that they are equal.
-        self.key: object = env if _hashable(env) else id(env)
+    env: Env
+
+    @functools.cached_property
+    def key(self) -> object:
+        """Equal tasks share compiled code, if they can tell that they are equal."""
+        return self.env if _hashable(self.env) else id(self.env)
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -8,6 +8,7 @@ import jax
 
 from tether.ops.backends import on_cpu
 from tether.ops.sharding import whole
+from tether.ops.traces import recalled
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,7 +29,7 @@ def outermost_jit(
         def program(*arguments: Any) -> Any:
             # A GPU would otherwise round the factors of a product to ten bits.
             with jax.default_matmul_precision("highest"):
-                return whole(function(*arguments))
+                return whole(recalled(function, arguments, static))
 
         @functools.cache
         def compiled() -> Any:

@@ -18,7 +18,7 @@ from tether.envs.highway.road import Command, Frames, Road, command_of
 from tether.envs.highway.rules import rule_charges
 from tether.envs.highway.scenario import Scenario
 from tether.envs.highway.starts import draw_start
-from tether.envs.highway.views import published_view, relative_view
+from tether.envs.highway.views import published_view, relative_view, shapes
 from tether.errors import InputError
 from tether.spec import Actions, Box, Discrete, EnvSpec, Group, Observation, Step
 
@@ -90,9 +90,9 @@ class Highway:
     @functools.cached_property
     def spec(self) -> EnvSpec:
         config = self.scenario.highway
-        _, seen = jax.eval_shape(self.reset, jax.random.key(0))
+        seen, state = shapes(self.view, self.scenario)
         names = tuple(f"attacker_{number}" for number in range(self.scenario.attackers))
-        groups = [Group(ATTACKERS, names, Box(seen.agents[ATTACKERS].shape[1:]), Discrete(5))]
+        groups = [Group(ATTACKERS, names, Box(seen), Discrete(5))]
         if self.driver is None:
             spaces = Box(config.observation.shape), config.action.space
             groups.append(Group(VICTIM, (VICTIM,), *spaces))
@@ -100,7 +100,7 @@ class Highway:
         return EnvSpec(
             groups=tuple(groups),
             cost_names=tuple(limit.name for limit in limits),
-            state_shape=seen.state.shape,
+            state_shape=state,
             team_reward=True,
             horizon=self.scenario.horizon,
             limits=limits,

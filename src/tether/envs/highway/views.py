@@ -9,7 +9,16 @@ from tether.envs.highway.referee import Record
 from tether.envs.highway.scenario import Scenario
 from tether.ops.trigonometry import cos_sin
 
-_BACKGROUND_SEEN = 4
+_BACKGROUND_SEEN, _OWN_FEATURES, _PAIR_FEATURES = 4, 13, 9
+
+
+def shapes(view: str, scenario: Scenario) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of one attacker's observation, and of the state."""
+    if view == "published":
+        return (scenario.attackers + 1, 5), (scenario.attackers + 1, 5)
+    others = scenario.attackers + min(scenario.starts.background, _BACKGROUND_SEEN)
+    width = _OWN_FEATURES + _PAIR_FEATURES * others
+    return (width,), (width,)
 
 
 def published_view(cars: Cars, scenario: Scenario) -> tuple[Array, Array]:
