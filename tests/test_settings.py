@@ -44,7 +44,7 @@ def test_every_way_of_saving_a_config_gives_the_same_scenario(tmp_path, name, co
         ("a.yaml", "policy_frequency: 2,5", "no commas"),
         ("a.json", "[1]", "keys with values"),
         ("a.json", " ", "empty"),
-        ("a.txt", "{}", ".json, .yaml or .toml"),
+        ("a.ini", "{}", ".json, .yaml or .toml"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, name, text, message):

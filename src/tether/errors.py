@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+_LONGEST_NAME = 300
+
 
 class InputError(ValueError):
     """Something that the user gave cannot be used. The message names the cause and the remedy."""
@@ -36,10 +38,11 @@ def located(where: str) -> Iterator[None]:
 def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`, with the nearest one if any is near."""
     names = list(choices)
-    nearest = difflib.get_close_matches(str(name), names, n=1)
+    lowered, shown = {choice.lower(): choice for choice in names}, repr(name)[:_LONGEST_NAME]
+    nearest = difflib.get_close_matches(str(name)[:_LONGEST_NAME].lower(), lowered, n=1)
     if nearest:
-        return InputError(f"unknown {what} {name!r}. Did you mean {nearest[0]!r}?")
-    return InputError(f"unknown {what} {name!r}. Choose from: {', '.join(names) or 'nothing'}.")
+        return InputError(f"unknown {what} {shown}. Did you mean {lowered[nearest[0]]!r}?")
+    return InputError(f"unknown {what} {shown}. Choose from: {', '.join(names) or 'nothing'}.")
 
 
 def usable_path(source: str | os.PathLike[str]) -> Path:
@@ -55,8 +58,8 @@ def usable_path(source: str | os.PathLike[str]) -> Path:
 
 
 def printable(text: object) -> str:
-    """A user's text, which must not drive the terminal."""
-    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text))
+    """A user's text, which must not drive the terminal or turn a line round."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", "?", str(text))
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -14,6 +14,7 @@ from jax import Array
 from tether.errors import InputError
 from tether.nn.custom import Custom
 from tether.ops.backends import stored
+from tether.ops.memory import check_room
 from tether.ops.trees import stack
 from tether.settings import Code, Count, NonNegative, Settings, Whole
 
@@ -137,6 +138,9 @@ def create_networks(
     """`count` networks with weights of their own, stacked."""
     if shape.factory:
         return Custom.create(shape.factory, inputs, outputs, count, rng, rescalable)
+    widths = shape.history * inputs, *shape.hidden, 3 * shape.memory, shape.memory, outputs
+    weights = sum(a * b for a, b in itertools.pairwise(filter(None, widths)))
+    check_room(4 * count * weights, "a network", "Make its layers narrower.")
     return stack([MLP.create(shape, inputs, outputs, rng) for _ in range(count)])
 
 

@@ -13,12 +13,12 @@ from tether.ops.sharding import shares
 _USABLE_SHARE = 0.9
 
 
-def check_room(size: int, what: str, remedy: str) -> None:
-    """Each device in use is to hold `size` bytes."""
+def check_room(size: int, what: str, remedy: str, on_host: bool = False) -> None:
+    """Each device in use is to hold `size` bytes, or else the host."""
     stats, free = jax.local_devices()[0].memory_stats() or {}, _free_host_bytes()
-    if "bytes_limit" in stats:
+    if "bytes_limit" in stats and not on_host:
         free = stats["bytes_limit"] - stats["bytes_in_use"]
-    else:
+    elif not on_host:
         size *= max(shares() // jax.process_count(), 1)
     if free is not None and size > _USABLE_SHARE * free:
         raise InputError(

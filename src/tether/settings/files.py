@@ -1,9 +1,10 @@
-"""Read JSON, YAML and TOML as people save them. Nothing in a file is ever run."""
+"""Read JSON, YAML, TOML and pasted Python. Nothing in a file is ever run."""
 
-import ast
-import codecs
+import contextlib
+import itertools
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,30 +12,20 @@ from typing import Any
 
 import yaml
 
-from tether.errors import InputError, located, usable_path
+from tether.errors import InputError, located
+from tether.settings.ceilings import NESTING, SETTINGS_BYTES, check_tree, too_deep
+from tether.settings.pasted import NotPython, parse_pasted, without_repeats
+from tether.settings.text import read_text
 
-
-def read_text(path: str | os.PathLike[str]) -> str:
-    """The text of a UTF-8 or UTF-16 file, with plain line ends."""
-    try:
-        raw = usable_path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    encoding = "utf-8-sig"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    try:
-        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+_COMMA_IN_A_NUMBER = re.compile(r"[:=]\s*(-?\d[\d.]*(?:,\d+)+)")
+_ENDLESS_KEY = re.compile(rf"(?:\.[^.\n,=]*+){{{NESTING}}}")
 
 
 def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The keys and values in a settings file, whose extension gives its language."""
-    text = read_text(path)
-    parsers = {".json": parse_json, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".toml": _parse_toml}
+    text = read_text(path, SETTINGS_BYTES)
+    parsers = dict.fromkeys((".json", ".py", ".txt"), parse_json)
+    parsers |= {".yaml": _parse_yaml, ".yml": _parse_yaml, ".toml": _parse_toml}
     with located(str(path)):
         parse = parsers.get(Path(path).suffix.lower())
         if parse is None:
@@ -50,48 +41,85 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
 def parse_json(text: str) -> Any:
     """JSON, or a dictionary pasted from Python. A repeated key is refused."""
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        data = json.loads(text, object_pairs_hook=without_repeats)
     except RecursionError:
-        raise InputError("the JSON is nested too deeply.") from None
+        raise too_deep() from None
     except json.JSONDecodeError as error:
-        line = f"line {error.lineno}, " if "\n" in text.strip() else ""
-        problem = f"not valid JSON at {line}column {error.colno} ({error.msg}). Correct it there."
+        try:
+            data = parse_pasted(text)
+        except NotPython:
+            line = f"line {error.lineno}, " if "\n" in text.strip() else ""
+            problem = f"not valid JSON at {line}column {error.colno} ({error.msg})"
+            raise _invalid(problem, text) from None
     except InputError:
         raise
     except ValueError:
         raise InputError("a number has thousands of digits. Shorten it.") from None
-    try:
-        tree = ast.parse(text.strip(), mode="eval")
-        data = ast.literal_eval(tree)
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        raise InputError(problem) from None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Dict):
-            _without_repeats((ast.literal_eval(key), None) for key in node.keys if key)
+    check_tree(data)
     return data
 
 
-def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    data = {}
-    for key, value in pairs:
-        if key in data:
-            raise InputError(f"the key {key!r} is given twice. Keep one.")
-        data[key] = value
-    return data
+def _invalid(problem: str, text: str) -> InputError:
+    if number := _COMMA_IN_A_NUMBER.search(text):
+        return InputError(f"{problem}. Write {number[1]} with a decimal point, and no commas.")
+    return InputError(f"{problem}. Correct it there.")
 
 
 class _YamlLoader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        check_tree(node, _yaml_parts)  # Aliases can make a few lines stand for billions of values.
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _without_repeats((k.value, None) for k, _ in node.value if isinstance(k, yaml.ScalarNode))
+        pairs = node.value if isinstance(node, yaml.MappingNode) else []
+        without_repeats((k.value, None) for k, _ in pairs if isinstance(k, yaml.ScalarNode))
+        for (_, before), (key, value) in itertools.pairwise(pairs):
+            if key.tag.endswith(":int") and value.tag.endswith(":null") and node.flow_style:
+                raise InputError(
+                    f"write {before.value},{key.value} with a decimal point, and no commas."
+                )
         return super().construct_mapping(node, deep)
+
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        if self.flow_level > NESTING:  # Scanning takes the square of the depth.
+            raise too_deep()
+        super().fetch_flow_collection_start(token)
+
+    def number(self, node: yaml.ScalarNode) -> Any:
+        """YAML 1.1 would read 010 as 8, and 1:30 as 90."""
+        if ":" in node.value:
+            return node.value
+        if re.fullmatch(r"[-+]?[\d_]+", node.value):
+            return int(node.value.replace("_", ""))
+        return yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+
+
+_READINGS: dict[str, Any] = {
+    "int": _YamlLoader.number,
+    "float": _YamlLoader.number,
+    "python/tuple": _YamlLoader.construct_yaml_seq,
+    "timestamp": _YamlLoader.construct_yaml_str,
+}
+for _tag, _reading in _READINGS.items():
+    _YamlLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _reading)
+
+
+def _yaml_parts(node: yaml.Node) -> Iterable[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return (part for pair in node.value for part in pair)
+    return node.value if isinstance(node, yaml.SequenceNode) else ()
 
 
 def _parse_yaml(text: str) -> Any:
+    with contextlib.suppress(InputError):  # YAML would misread a pasted tuple.
+        return parse_json(text)
     try:
         return yaml.load(text, _YamlLoader)
     except InputError:
         raise
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep() from None
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f" at line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
@@ -99,7 +127,18 @@ def _parse_yaml(text: str) -> Any:
 
 
 def _parse_toml(text: str) -> Any:
+    if _ENDLESS_KEY.search(re.sub(r"(?m)^\s*#.*|\.{2,}", "", text)):  # It costs its length squared.
+        raise too_deep()
     try:
-        return tomllib.loads(text)
+        data = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep() from None
     except ValueError as error:
-        raise InputError(f"not valid TOML: {error}. Correct it there.") from None
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1].strip()
+        if "overwrite" in str(error) or "twice" in str(error):
+            key = line.partition("=")[0].strip(" []")
+            raise InputError(f"the key {key!r} is given twice. Keep one.") from None
+        raise _invalid(f"not valid TOML: {error}", line) from None
+    check_tree(data)
+    return data

@@ -1,5 +1,6 @@
 """Check settings against their annotations, and turn them to and from plain data."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -13,6 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from tether.errors import InputError, located, unknown
 from tether.settings.code import Code
+from tether.settings.pasted import NotPython, parse_pasted
 
 S = TypeVar("S", bound="Settings")
 V = TypeVar("V")
@@ -33,6 +35,10 @@ Share = Annotated[float, Rule("between 0 and 1", lambda value: 0 <= value <= 1)]
 Count = Annotated[int, Rule("1 or more", lambda value: value >= 1)]
 Whole = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
 Seed = Annotated[int, Rule("between 0 and 4294967295", lambda value: 0 <= value < 2**32)]
+
+
+def at_most(most: int) -> Rule:
+    return Rule(f"at most {most:,}", lambda value: value <= most)
 
 
 class FrozenDict(dict[str, V]):
@@ -82,7 +88,7 @@ def update(base: S, data: object) -> S:
         if isinstance(old, Settings) and isinstance(value, Mapping) and not Code.is_meant(value):
             with located(name):
                 changes = tidy_keys(value)
-                if _parts(_hints(type(base))[name]) and changes.get("type") == _tag(type(old)):
+                if _parts(_hints(type(base))[name]) and _is_tag(changes.get("type"), type(old)):
                     del changes["type"]
                 another_part = "type" in changes and "type" not in _hints(type(old))
                 value = value if another_part else update(old, changes)
@@ -114,13 +120,17 @@ def walk(settings: Settings, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from walk(value, f"{path}{name}.")
 
 
+def tidy_word(word: object) -> str:
+    """Any letter case is accepted, and hyphens or underscores."""
+    return str(word).strip().lower().replace("-", "_")
+
+
 def tidy_keys(data: object) -> dict[str, Any]:
-    """Accept keys in any letter case, with hyphens or underscores."""
     if not isinstance(data, Mapping):
         raise InputError(f"expected keys with values, but got {_brief(data)}.")
     tidy = {}
     for key, value in data.items():
-        name = str(key).strip().lower().replace("-", "_")
+        name = tidy_word(key)
         if name in tidy:
             raise InputError(f"the key {name!r} is given twice. Keep one.")
         tidy[name] = value
@@ -142,7 +152,7 @@ def convert(value: Any, hint: Any) -> Any:
         return _convert_union(value, hint)
     if origin is Literal:
         for choice in arguments:
-            if isinstance(value, str) and value.strip().lower() == choice.lower():
+            if isinstance(value, str) and tidy_word(value) == tidy_word(choice):
                 return choice
         raise unknown("value", value, arguments)
     if origin is tuple:
@@ -154,7 +164,9 @@ def convert(value: Any, hint: Any) -> Any:
     if hint in (int, float):
         return _convert_number(value, whole=hint is int)
     if hint is bool:
-        flag = {"true": True, "false": False, "1": True, "0": False}.get(str(value).lower())
+        flag = {"true": True, "false": False, "1": True, "0": False}.get(
+            value.lower() if isinstance(value, str) else _brief(value).lower()
+        )
         if flag is None:
             raise InputError(f"expected true or false, but got {_brief(value)}.")
         return flag
@@ -188,12 +200,16 @@ def _convert_union(value: object, hint: Any) -> Any:
         return value
     data = tidy_keys(value)
     tag = data.pop("type", None)
-    if not isinstance(tag, str) or tag not in parts:
-        raise unknown("type", tag, parts)
-    return build(parts[tag], data)
+    for kind in parts.values():
+        if _is_tag(tag, kind):
+            return build(kind, data)
+    raise unknown("type", tag, parts)
 
 
 def _convert_tuple(value: object, hints: tuple[Any, ...]) -> tuple[Any, ...]:
+    if isinstance(value, str) and value.startswith("("):  # To YAML, a pasted tuple is text.
+        with contextlib.suppress(NotPython):
+            value = parse_pasted(value)
     if not isinstance(value, tuple | list):
         raise InputError(f"expected a list, but got {_brief(value)}.")
     if hints[-1] is Ellipsis:
@@ -245,6 +261,13 @@ def _tag(kind: type) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "-", kind.__name__).lower()
 
 
+def _is_tag(word: object, kind: type) -> bool:
+    return isinstance(word, str) and tidy_word(word).replace("_", "") == kind.__name__.lower()
+
+
 def _brief(value: object) -> str:
-    text = repr(value)
+    try:
+        text = repr(value)
+    except ValueError:
+        return "a number with thousands of digits"
     return text if len(text) <= 60 else text[:57] + "..."

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tether.errors import InputError
 from tether.settings import Count, Settings
+from tether.settings.ceilings import ACTION_ENTRIES, AGENTS
 from tether.spec.limits import Limit
 from tether.spec.spaces import ActionSpace, Dict, Space
 
@@ -55,6 +56,12 @@ class EnvSpec(Settings):
     def check(self) -> None:
         if not self.groups or not all(group.size for group in self.groups):
             raise InputError("a task needs at least one group, and each group an agent.")
+        if sum(group.size for group in self.groups) > AGENTS:
+            raise InputError(f"a task has at most {AGENTS:,} agents.")
+        if sum(group.size * group.action_space.width for group in self.groups) > ACTION_ENTRIES:
+            raise InputError(
+                f"a team's actions have at most {ACTION_ENTRIES:,} entries or choices."
+            )
         names = [group.name for group in self.groups]
         for listed in (names, self.agent_ids, self.cost_names):
             if len(set(listed)) < len(listed):

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tether.errors import InputError, located, unknown
-from tether.settings import NonNegative, Settings
+from tether.settings import NonNegative, Settings, tidy_word
+from tether.settings.pasted import without_repeats
 
 LimitKind = Literal["episode", "step", "discounted"]
 LimitScope = Literal["agent", "team"]
@@ -35,6 +36,16 @@ class Limit(Settings):
         return f"{period[self.kind]} {whom}"
 
 
+def cost_name(given: object, names: Sequence[str]) -> str:
+    """As the task spells it."""
+    alike = [name for name in names if name == given] or [
+        name for name in names if tidy_word(name) == tidy_word(given)
+    ]
+    if len(alike) != 1:
+        raise unknown("cost", given, names)
+    return alike[0]
+
+
 def resolve_limits(
     cost_names: Sequence[str],
     suggested: Sequence[Limit],
@@ -58,11 +69,10 @@ def resolve_limits(
                 f"as in --limit {cost_names[0]}={values}."
             )
         values = {cost_names[0]: values}
-    limits = {limit.name: limit for limit in suggested}
-    for name in [*limits, *(values or {})]:
-        if name not in cost_names:
-            raise unknown("cost", name, cost_names)
-    for name, value in (values or {}).items():
+    named = (replace(limit, name=cost_name(limit.name, cost_names)) for limit in suggested)
+    limits = {limit.name: limit for limit in named}
+    values = without_repeats((cost_name(k, cost_names), v) for k, v in (values or {}).items())
+    for name, value in values.items():
         with located(f"the limit on {name}"):
             limits[name] = replace(limits.get(name, Limit(name, 0.0)), value=value)
     with located("limit"):

@@ -16,7 +16,9 @@ import safetensors
 import safetensors.numpy
 
 from tether.errors import InputError, located
+from tether.ops.memory import check_room
 from tether.ops.trees import by_path
+from tether.settings import parse_json, tidy_keys
 from tether.store.files import check_format
 from tether.store.folder import CHECKPOINTS, CONFIG, DAMAGED, METRICS, SCRATCH
 
@@ -131,6 +133,7 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
 def _read(path: Path) -> Checkpoint | None:
     if not os.access(path, os.R_OK):
         raise InputError("it may not be read. Check its permissions.")
+    check_room(path.stat().st_size, "it", "Resume on a machine with more memory.", on_host=True)
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header, arrays = file.metadata() or {}, file.get_tensors()
@@ -139,7 +142,7 @@ def _read(path: Path) -> Checkpoint | None:
     text = header.get("tether", "")
     if header.get("crc32") != _sum(text, arrays):
         return None
-    notes = json.loads(text)
+    notes = tidy_keys(parse_json(text))
     check_format(notes.get("format"), FORMAT)
     return Checkpoint(arrays, notes)
 

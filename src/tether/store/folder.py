@@ -14,6 +14,8 @@ from typing import Any, Self
 import filelock
 
 from tether.errors import InputError, RunStopped, usable_path
+from tether.settings import read_settings
+from tether.settings.ceilings import LINE_BYTES
 from tether.store import events
 from tether.store.files import write_atomically
 
@@ -157,10 +159,12 @@ def is_vacant(folder: Path) -> bool:
 def read_metrics(run: Path) -> list[dict[str, Any]]:
     """It leaves out a line that was cut off, as the last may be."""
     lines = []
-    for text in (run / METRICS).read_bytes().splitlines() if (run / METRICS).is_file() else ():
-        with contextlib.suppress(ValueError, TypeError, KeyError):
-            line = json.loads(text)
-            lines += [line] * (line["steps"] > 0)
+    if (run / METRICS).is_file():
+        with (run / METRICS).open("rb") as file:
+            for text in iter(lambda: file.readline(LINE_BYTES), b""):
+                with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+                    line = json.loads(text)
+                    lines += [line] * (line["steps"] > 0)
     return lines
 
 
@@ -208,8 +212,8 @@ def _levels(run: Path) -> list[Path]:
 
 def _is_run(folder: Path) -> bool:
     try:
-        return "tether" in json.loads((folder / CONFIG).read_bytes())
-    except (OSError, ValueError, TypeError):
+        return "tether" in read_settings(folder / CONFIG)
+    except InputError:
         return False
 
 

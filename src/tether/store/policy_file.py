@@ -1,6 +1,7 @@
 """policy.safetensors: a policy's arrays by name, with all that is needed to rebuild it."""
 
 import json
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from tether.errors import InputError, located, usable_path
 from tether.nn import Acting, Policy
 from tether.ops.trees import by_path
 from tether.settings import Code, Settings, build, parse_json, tidy_keys, to_data
+from tether.settings.ceilings import WEIGHTS_BYTES, check_size
 from tether.spec import EnvSpec, Group, VecEnv
 from tether.spec.naming import for_agents
 from tether.store.files import check_format, write_atomically
@@ -109,15 +111,18 @@ def read_policy(path: Path, network: Any = None, preprocess: Any = None) -> Save
         spec = regrouping.spec if regrouping else manifest.task
         spec = central_spec(spec) if manifest.centralised else spec
         designs = _designs(manifest, spec, network)
-        blank = Policy.create(spec, designs, np.random.default_rng(0))
+        unfit = InputError(
+            "its weights do not fit this network. Give the one it trained with."
+            if network is not None
+            else "it describes more weights than it holds: damaged. Restore it from a copy."
+        )
+        blank = Policy.create(spec, designs, _Rationed(arrays, unfit))
         wanted = by_path(blank)
         for name in sorted(wanted.keys() | arrays.keys()):
             array, like = arrays.get(name), wanted.get(name)
             fits = array is not None and like is not None and array.shape == like.shape
             if not fits and network is not None:
-                raise InputError(
-                    "its weights do not fit this network. Give the one it trained with."
-                )
+                raise unfit
             if not fits or arrays[name].dtype != np.float32 or not np.isfinite(arrays[name]).all():
                 raise InputError(f"the array {name!r} is damaged. Restore the file from a copy.")
     policy = jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in wanted])
@@ -125,8 +130,23 @@ def read_policy(path: Path, network: Any = None, preprocess: Any = None) -> Save
     return SavedPolicy(jax.device_put(policy), *rest)
 
 
+class _Rationed(np.random.Generator):
+    """Draws no more weights than a file holds, whatever size of network its header claims."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], refusal: InputError) -> None:
+        super().__init__(np.random.PCG64(0))
+        self._left, self._refusal = sum(array.size for array in arrays.values()), refusal
+
+    def standard_normal(self, size: Any) -> Any:  # type: ignore[override]
+        self._left -= math.prod(size)
+        if self._left < 0:
+            raise self._refusal
+        return np.zeros(size)
+
+
 def _read(path: Path) -> tuple[_Manifest, dict[str, np.ndarray]]:
     try:
+        check_size(path, WEIGHTS_BYTES)
         with safetensors.safe_open(path, "numpy") as file:
             header = (file.metadata() or {}).get("tether")
             arrays = file.get_tensors()

@@ -12,6 +12,7 @@ from tether.envs.highway.scenario import Goal, Source
 from tether.errors import InputError, RunStopped, located, printable, usable_path
 from tether.hosts.cluster import connected
 from tether.settings import read_settings, update
+from tether.settings.ceilings import RUNS
 from tether.spec import LimitKind
 from tether.store import RunFolder, check_format
 from tether.store.folder import CAMPAIGN, is_vacant
@@ -23,8 +24,6 @@ from tether.stresstest.sweeping import Sweep, SweepSource
 from tether.stresstest.tuning import stress_defaults
 from tether.training.config import SettingsSource, layered
 from tether.training.display import console
-
-_MOST_JOBS = 10_000
 
 
 def campaign(
@@ -70,8 +69,8 @@ def campaign(
             if job.path in by_path:
                 raise InputError(f"{job.group.victim} in {label} is named twice. Give each once.")
             by_path[job.path] = job
-            if max(len(by_path), chosen.seeds) > _MOST_JOBS:
-                raise InputError(f"a campaign has at most {_MOST_JOBS:,} jobs. Split it.")
+            if max(len(by_path), chosen.seeds) > RUNS:
+                raise InputError(f"a campaign has at most {RUNS:,} jobs. Split it.")
     jobs, failed, screen = list(by_path.values()), dict[str, Failed](), console(quiet=quiet)
 
     with _folder(out) as folder, connected(ray) as cluster:

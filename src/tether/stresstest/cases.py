@@ -1,11 +1,13 @@
 """cases.jsonl: episodes stored as a start and the attackers' actions, one a line."""
 
+import contextlib
+import difflib
 import functools
 import itertools
 import json
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,8 +17,7 @@ import numpy as np
 from tether.envs.highway import SCENARIOS, Scenario, Start, parse_scenario
 from tether.envs.highway.cars import LENGTH, ROAD_LENGTH, TOP_SPEED
 from tether.envs.highway.config import IDLE
-from tether.envs.highway.scenario import MOST_ATTACKERS, MOST_BACKGROUND
-from tether.errors import InputError, located, usable_path
+from tether.errors import InputError, located, unknown, usable_path
 from tether.film import Role
 from tether.settings import (
     Count,
@@ -24,9 +25,10 @@ from tether.settings import (
     Rule,
     Settings,
     Whole,
+    ceilings,
     convert,
     parse_json,
-    read_text,
+    read_lines,
     tidy_keys,
     to_data,
 )
@@ -36,6 +38,7 @@ from tether.stresstest.scripts import Script
 from tether.stresstest.victims import Victim
 
 FORMAT = 1
+_KEYS = {"format", "scenario", "victim", "start", "actions", "shuffle", "victim_sha256"}
 _Shuffle = Annotated[int, Rule("between 0 and 2147483647", lambda value: 0 <= value < 2**31)]
 
 
@@ -129,37 +132,46 @@ def cases_path(source: str | os.PathLike[str]) -> Path:
 
 def read_cases(path: Path, line: int | None = None) -> list[Case]:
     """All cases, or the one on `line`."""
-    lines = [(n, text) for n, text in enumerate(read_text(path).split("\n"), 1) if text.strip()]
-    if not lines:
+    with located("line"):
+        line = convert(line, Count | None)
+    cases, number = [], 0
+    for number, text in _entries(path):
+        if line in (None, number):
+            with located(f"{path}, line {number}"):
+                cases.append(_parse_case(tidy_keys(parse_json(text)), number))
+    if not number:
         raise InputError(f"{path} holds no cases, so replaying it would show nothing.")
-    whole = "\n".join(text for _, text in lines)
-    if len(lines) > 1 and _is_one_object(whole):  # One case, typed over several lines.
-        lines = [(lines[0][0], whole)]
-    if line is not None:
-        with located("line"):
-            line, last = convert(line, Count), lines[-1][0]
-        lines = [entry for entry in lines if entry[0] == line]
-        if not lines:
-            raise InputError(f"{path} has no case on line {line}. Its last is on line {last}.")
-    cases = []
-    for number, text in lines:
-        with located(f"{path}, line {number}"):
-            cases.append(_parse_case(tidy_keys(parse_json(text)), number))
+    if not cases:
+        raise InputError(f"{path} has no case on line {line}. Its last is on line {number}.")
     return cases
 
 
-def _is_one_object(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), dict)
-    except (ValueError, RecursionError):
-        return False
+def _entries(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines, or else all of them as one, if they are one case typed over several."""
+    lines, start, size = read_lines(path), [], 0
+    for number, text in lines:
+        start.append((number, text))
+        if (size := size + len(text)) > ceilings.LINE_BYTES:
+            break
+    else:
+        with contextlib.suppress(InputError):
+            whole = "".join(text for _, text in start)
+            if len(start) > 1 and isinstance(parse_json(whole), dict):
+                start = [(start[0][0], whole)]
+    return itertools.chain(start, lines)
 
 
 def _parse_case(data: dict[str, Any], line: int) -> Case:
-    check_format(data.get("format"), FORMAT)
-    for key in ("scenario", "victim", "start", "actions"):
+    if "format" in data:
+        check_format(data["format"], FORMAT)
+    for key in ("format", "scenario", "victim", "start", "actions"):
         if key not in data:
-            raise InputError(f"the key {key!r} is missing. Add it.")
+            near = difflib.get_close_matches(key, data.keys() - _KEYS, n=1)
+            remedy = f"Is {near[0]!r} meant to be it?" if near else "Add it."
+            raise InputError(f"the key {key!r} is missing. {remedy}")
+    for key in data.keys() - _KEYS:  # Other keys may follow, but a slip in these would go unseen.
+        if difflib.get_close_matches(key, ("shuffle", "victim_sha256"), cutoff=0.85):
+            raise unknown("key", key, _KEYS)
 
     def field(key: str, hint: Any, default: object = None) -> Any:
         with located(key):
@@ -168,11 +180,11 @@ def _parse_case(data: dict[str, Any], line: int) -> Case:
     start = field("start", tuple[Car, ...])
     roles = [car.role for car in start]
     attackers, background = roles.count("attacker"), roles.count("background")
-    too_many = attackers > MOST_ATTACKERS or background > MOST_BACKGROUND
+    too_many = attackers > ceilings.ATTACKERS or background > ceilings.BACKGROUND_CARS
     if roles.count("victim") != 1 or len(roles) < 2 or too_many:
         raise InputError(
-            f"start: list one victim and at least one other car: up to {MOST_ATTACKERS} attackers "
-            f"and {MOST_BACKGROUND} background cars."
+            f"start: list one victim and at least one other car: up to {ceilings.ATTACKERS} "
+            f"attackers and {ceilings.BACKGROUND_CARS} background cars."
         )
     with located("scenario"):
         behind = roles[: roles.index("victim")].count("attacker")

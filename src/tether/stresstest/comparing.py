@@ -10,6 +10,7 @@ from tether.envs.highway.config import Kinematics
 from tether.envs.highway.scenario import Scenario, parse_scenario
 from tether.errors import InputError, located, usable_path
 from tether.settings import Rule, Share, Whole, convert, parse_json, read_text, tidy_keys
+from tether.settings.ceilings import LINE_BYTES
 from tether.store import check_format
 from tether.store.folder import SUMMARY
 from tether.stresstest.summary import FORMAT, RATES
@@ -45,7 +46,7 @@ def _column(folder: Path) -> dict[str, Any]:
     path = folder / SUMMARY
     if not path.is_file():
         raise InputError(f"{folder} has no {SUMMARY}. Give the folder of a run of `tether stress`.")
-    text = read_text(path)
+    text = read_text(path, LINE_BYTES)
     with located(str(path)):
         summary = tidy_keys(parse_json(text))
         check_format(summary.get("format"), FORMAT)

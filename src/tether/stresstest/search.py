@@ -1,6 +1,5 @@
 """`tether.stress`: check what was asked for, then run a trial for each set of limits."""
 
-import json
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -13,6 +12,8 @@ from tether.envs.highway import VICTIM, Highway
 from tether.envs.highway.scenario import Goal, Source
 from tether.errors import InputError, located, printable, usable_path
 from tether.nn import Policy
+from tether.settings import parse_json, read_text, tidy_keys
+from tether.settings.ceilings import LINE_BYTES
 from tether.spec import LimitKind
 from tether.store import RunFolder, read_policy
 from tether.store.folder import CHECKPOINTS, CONFIG, POLICY, SUMMARY, SWEEP
@@ -126,8 +127,8 @@ def finished_summary(run: Path) -> dict[str, Any] | None:
     if any((run / name).exists() for name in CHECKPOINTS) or not (run / SUMMARY).exists():
         return None
     try:
-        summary: dict[str, Any] = json.loads((run / SUMMARY).read_bytes())
-    except ValueError:
+        summary = tidy_keys(parse_json(read_text(run / SUMMARY, LINE_BYTES)))
+    except InputError:
         raise InputError(f"{run / SUMMARY} is damaged. Remove {run} to run it again.") from None
     return None if summary.get("interrupted") else summary
 

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tether.errors import InputError, located, unknown
+from tether.errors import InputError, located
 from tether.settings import NonNegative, convert
 from tether.spec import Limit
+from tether.spec.limits import cost_name
 
 AGGRESSION = "aggression"
 DEFAULT_LEVELS = (1.0, 4.0, 16.0, 64.0)
@@ -30,8 +31,7 @@ class Sweep:
             if len(source) != 1:
                 raise InputError("give the levels of one cost, or of all as plain multiples.")
             ((name, given),) = source.items()
-            if name not in (names := [AGGRESSION, *(limit.name for limit in limits)]):
-                raise unknown("cost", name, names)
+            name = cost_name(name, [AGGRESSION, *(limit.name for limit in limits)])
             sweep = Sweep(name, tuple(sorted(set(convert(given, tuple[NonNegative, ...])))))
             if len(sweep.values) < 2:
                 raise InputError("give at least two different levels, as in 1,4,16.")

@@ -31,6 +31,7 @@ from tether.settings import (
     to_data,
     update,
 )
+from tether.settings.ceilings import UPDATES
 from tether.spec import Limit
 from tether.store import check_format
 from tether.store.folder import CONFIG
@@ -138,6 +139,8 @@ class Config(Algorithm):
                 f"one update takes {envs} copies x {rollout_steps} steps, more than the run's "
                 f"{self.steps}. Raise --steps, or lower --envs, --rollout-steps or --batch-steps."
             )
+        if self.steps > UPDATES * envs * rollout_steps:
+            raise InputError(f"a run has at most {UPDATES:,} updates. Lower --steps.")
         return replace(self, envs=envs, rollout_steps=rollout_steps)
 
     @property

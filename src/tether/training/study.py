@@ -6,6 +6,7 @@ from typing import Any
 
 from tether.errors import InputError, located
 from tether.settings import NonNegative, convert
+from tether.settings.ceilings import RUNS
 from tether.spec import EnvSpec, LimitKind, resolve_limits
 from tether.store.folder import file_name
 from tether.training.config import Config
@@ -22,6 +23,8 @@ def members(config: Config) -> dict[str, Config]:
         for value in values:
             limits = tuple(replace(x, value=value) if x.name == cost else x for x in config.limits)
             levels[f"{file_name(cost) or 'limit'}-{value:.12g}"] = limits
+    if len(levels) * config.seeds > RUNS:
+        raise InputError(f"one command makes at most {RUNS:,} runs. Lower --seeds, or split it.")
     with located("seeds"):
         return {
             "-".join([level] * bool(level) + [f"seed-{seed}"] * (config.seeds > 1)): replace(

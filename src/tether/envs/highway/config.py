@@ -4,10 +4,21 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from tether.errors import InputError, located, unknown
-from tether.settings import Count, NonNegative, Positive, Settings, Whole, build, tidy_keys
+from tether.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Settings,
+    Whole,
+    at_most,
+    build,
+    ceilings,
+    tidy_keys,
+    tidy_word,
+)
 from tether.spec import Box, Discrete
 
 LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)
@@ -26,7 +37,7 @@ class Kinematics(Settings):
 
     type: Literal["Kinematics"] = "Kinematics"
     features: tuple[Feature, ...] = _STOCK_FEATURES
-    vehicles_count: Count = 5
+    vehicles_count: Annotated[Count, at_most(ceilings.OBSERVED_CARS)] = 5
     features_range: Mapping[str, tuple[float, float]] | None = None
     absolute: bool = False
     order: Literal["sorted", "shuffled"] = "sorted"
@@ -62,6 +73,8 @@ class _Action(Settings):
             raise InputError("longitudinal and lateral are both off. Turn at least one on.")
         if len(self.target_speeds) < 2 or self.target_speeds[0] == self.target_speeds[-1]:
             raise InputError("target_speeds: give at least two, the first and last different.")
+        if len(self.target_speeds) > ceilings.TARGET_SPEEDS:
+            raise InputError(f"target_speeds: give at most {ceilings.TARGET_SPEEDS:,}.")
 
 
 @dataclass(frozen=True)
@@ -123,7 +136,7 @@ class HighwayConfig(Settings):
     env_id: Literal["highway-fast-v0", "highway-v0"] = "highway-fast-v0"
     observation: Kinematics = dataclasses.field(default_factory=Kinematics)
     action: MetaAction | ContinuousAction = dataclasses.field(default_factory=MetaAction)
-    lanes_count: Count = 3
+    lanes_count: Annotated[Count, at_most(ceilings.LANES)] = 3
     simulation_frequency: Positive = 5.0
     policy_frequency: Positive = 1.0
     initial_lane_id: Whole | None = None
@@ -132,6 +145,8 @@ class HighwayConfig(Settings):
     def check(self) -> None:
         if self.simulation_frequency > 10_000:
             raise InputError("simulation_frequency is above 10,000 Hz. Lower it.")
+        if self.simulation_frequency / self.policy_frequency > ceilings.FRAMES:
+            raise InputError("policy_frequency is too low for simulation_frequency. Raise it.")
         if self.frames < 1:
             raise InputError("policy_frequency is above simulation_frequency. Lower it.")
         if (self.initial_lane_id or 0) >= self.lanes_count:
@@ -187,10 +202,24 @@ class _Unused(Settings):
             raise InputError("manual_control would ignore the victim's actions. Set it to false.")
 
 
+_ON_BY_DEFAULT = "normalize", "clip", "include_obstacles", "longitudinal", "lateral"
 _TYPES: dict[str, dict[str, type[Settings]]] = {
     "observation": {"Kinematics": Kinematics},
     "action": {"DiscreteMetaAction": MetaAction, "ContinuousAction": ContinuousAction},
 }
+
+
+def _as_highway_env_reads(data: object) -> dict[str, Any]:
+    """None turns a switch off. For any other option, it means the default."""
+    options = {}
+    for key, value in tidy_keys(data).items():
+        if value is not None and not (isinstance(value, str) and tidy_word(value) == "none"):
+            options[key] = value
+        elif key in _ON_BY_DEFAULT:
+            options[key] = False
+    if isinstance(options.get("features_range"), Mapping):
+        options["features_range"] = tidy_keys(options["features_range"])
+    return options
 
 
 def parse_highway_config(data: object) -> HighwayConfig:
@@ -203,8 +232,7 @@ def parse_highway_config(data: object) -> HighwayConfig:
     build(_Unused, {name: given.pop(name) for name in unused if name in given})
     for name, supported in _TYPES.items():
         with located(name):
-            # To highway-env, None means the default for each option that may be None.
-            options = {k: v for k, v in tidy_keys(given.get(name, {})).items() if v is not None}
+            options = _as_highway_env_reads(given.get(name, {}))
             wanted = str(options.get("type", next(iter(supported)))).strip().lower()
             kind = next((kind for key, kind in supported.items() if key.lower() == wanted), None)
             if kind is None:

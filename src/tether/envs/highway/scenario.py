@@ -11,11 +11,20 @@ from typing import Literal, TypeVar
 from tether.envs.highway.cars import LENGTH, ROAD_LENGTH, TOP_SPEED
 from tether.envs.highway.config import ContinuousAction, HighwayConfig, parse_highway_config
 from tether.errors import InputError, located, unknown
-from tether.settings import NonNegative, Positive, Settings, Whole, read_settings, tidy_keys, update
+from tether.settings import (
+    NonNegative,
+    Positive,
+    Settings,
+    Whole,
+    ceilings,
+    read_settings,
+    tidy_keys,
+    tidy_word,
+    update,
+)
 from tether.spec import Limit, LimitKind
 
 Goal = Literal["fault", "crash"]
-MOST_ATTACKERS, MOST_BACKGROUND = 16, 50
 
 
 @dataclass(frozen=True)
@@ -40,10 +49,12 @@ class Starts(Settings):
     """The range of the speeds that they start at and want to keep."""
 
     def check(self) -> None:
-        if not 1 <= self.behind + self.ahead <= MOST_ATTACKERS:
-            raise InputError(f"behind and ahead must add up to 1 to {MOST_ATTACKERS} attackers.")
-        if self.background > MOST_BACKGROUND:
-            raise InputError(f"background: there can be 0 to {MOST_BACKGROUND} such cars.")
+        if not 1 <= self.behind + self.ahead <= ceilings.ATTACKERS:
+            raise InputError(
+                f"behind and ahead must add up to 1 to {ceilings.ATTACKERS} attackers."
+            )
+        if self.background > ceilings.BACKGROUND_CARS:
+            raise InputError(f"background: there can be 0 to {ceilings.BACKGROUND_CARS} such cars.")
         if self.background_speed[1] > TOP_SPEED:
             raise InputError(f"background_speed: cars drive at most {TOP_SPEED:g} m/s. Lower it.")
         for name in ("gap_m", "rear_x_m", "background_speed"):
@@ -148,6 +159,12 @@ class Scenario(Settings):
                 f"cars could reach the end of the {ROAD_LENGTH:g} m road. "
                 "Lower duration_s or starts.gap_m."
             )
+        frames = max(self.duration_s, 1 / self.highway.policy_frequency) / self.highway.frame_s
+        if frames > ceilings.FRAMES:
+            raise InputError(
+                f"an episode has at most {ceilings.FRAMES:,} frames. Lower duration_s or "
+                "simulation_frequency, or raise policy_frequency."
+            )
 
     @property
     def attackers(self) -> int:
@@ -233,7 +250,7 @@ class Scenario(Settings):
         """The scenario with at least this many cars of each sort."""
         starts = self.starts
         wider = max(behind, starts.behind), max(ahead, starts.ahead)
-        if sum(wider) <= MOST_ATTACKERS:
+        if sum(wider) <= ceilings.ATTACKERS:
             behind, ahead = wider
         background = max(background, starts.background)
         return replace(
@@ -264,9 +281,9 @@ SCENARIOS = {
 def parse_scenario(source: object) -> Scenario:
     """A scenario from its name, or from keys that change the one named by `base`."""
     if isinstance(source, str):
-        if source.lower() not in SCENARIOS:
+        if tidy_word(source) not in SCENARIOS:
             raise unknown("scenario", source, SCENARIOS)
-        return SCENARIOS[source.lower()]
+        return SCENARIOS[tidy_word(source)]
     changes = tidy_keys(source)
     base = parse_scenario(str(changes.get("base", "default")))
     if "highway" in changes:

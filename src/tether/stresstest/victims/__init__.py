@@ -11,6 +11,7 @@ from tether.envs.highway import DRIVERS, Driver
 from tether.envs.highway.config import HighwayConfig
 from tether.errors import InputError, located, unknown, usable_path
 from tether.hosts import load_object, reference_to, resolved_reference
+from tether.settings.ceilings import WEIGHTS_BYTES, check_size
 from tether.store.folder import POLICY
 from tether.stresstest.victims.onnx import OnnxVictim
 from tether.stresstest.victims.python import AllAtOnce, python_victim
@@ -81,9 +82,13 @@ def load_victim(source: object, config: HighwayConfig, batched: bool = False) ->
             "an .onnx file, a run folder, file.py:name or module:name."
         )
     try:
-        content = path.read_bytes()
+        check_size(path, WEIGHTS_BYTES)
+        if not path.is_file():
+            raise InputError(f"{path} is no ordinary file. Give the saved model.")
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     with located(name):
         policy = read(path, config)
-    return Victim(str(path.resolve()), policy=policy, sha256=hashlib.sha256(content).hexdigest())
+    return Victim(str(path.resolve()), policy=policy, sha256=digest)

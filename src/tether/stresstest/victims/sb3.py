@@ -17,9 +17,12 @@ from jax import Array
 
 from tether.envs.highway.config import HighwayConfig
 from tether.errors import InputError
+from tether.settings.ceilings import MIB
+from tether.stresstest.victims.archive import Archive
 from tether.stresstest.victims.checks import check_action_count, check_action_type, wrong_shape
 from tether.stresstest.victims.torch_weights import read_state_dict
 
+_MOST_DESCRIPTION = 32 * MIB
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "ReLU": jax.nn.relu,
     "Tanh": jnp.tanh,
@@ -68,11 +71,14 @@ class GreedyNetwork(eqx.Module):
 
 def read_sb3(path: Path, config: HighwayConfig) -> GreedyNetwork:
     try:
-        with zipfile.ZipFile(path) as archive:
-            data, content = json.loads(archive.read("data")), archive.read("policy.pth")
+        with Archive(path) as archive:
+            data = json.loads(archive.read("data", _MOST_DESCRIPTION))
+            content = archive.read("policy.pth")
         module = str(data["policy_class"]["__module__"])
         options, observations = dict(data["policy_kwargs"]), dict(data["observation_space"])
         actions = dict(data["action_space"])
+    except InputError:
+        raise
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError):
         raise InputError("the zip file is cut short or damaged. Copy or save it again.") from None
     except (KeyError, TypeError, ValueError):

@@ -6,13 +6,16 @@ resolved, each to a harmless stand-in; any other stops the reading.
 
 import collections
 import io
+import operator
 import pickle
-import zipfile
+import pickletools
 from typing import Any
 
 import numpy as np
 
 from tether.errors import InputError
+from tether.settings.ceilings import MIB, UNPACKED_BYTES, too_large
+from tether.stresstest.victims.archive import Archive
 
 _STORAGES = {
     "FloatStorage": "<f4",
@@ -24,7 +27,7 @@ _STORAGES = {
 
 def read_state_dict(content: bytes) -> dict[str, np.ndarray]:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        with Archive(io.BytesIO(content)) as archive:
             weights = _Reader(archive).load()
         if not all(isinstance(k, str) and isinstance(v, np.ndarray) for k, v in weights.items()):
             raise ValueError("not named arrays")
@@ -38,17 +41,19 @@ def read_state_dict(content: bytes) -> dict[str, np.ndarray]:
 
 
 class _Reader(pickle.Unpickler):
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
-        super().__init__(io.BytesIO(archive.read(name)))
+    def __init__(self, archive: Archive) -> None:
+        (name,) = (name for name in archive.names if name.endswith("/data.pkl"))
+        _check_references(content := archive.read(name, MIB))
+        super().__init__(io.BytesIO(content))
+        self._storages, self._used = dict[str, bytes](), 0
         self._archive, self._folder = archive, name.removesuffix("data.pkl")
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("collections", "OrderedDict"):
-            return collections.OrderedDict
+            return lambda: collections.OrderedDict()
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
             # A fresh function each time, because a pickle can set attributes on what it is given.
-            return lambda *arguments: _tensor(*arguments[:4])
+            return lambda *arguments: self._tensor(*arguments[:4])
         if module == "torch" and name in _STORAGES:
             return name
         raise InputError(
@@ -58,15 +63,33 @@ class _Reader(pickle.Unpickler):
 
     def persistent_load(self, pid: Any) -> np.ndarray:
         _, storage, key, *_ = pid
-        return np.frombuffer(self._archive.read(f"{self._folder}data/{key}"), _STORAGES[storage])
+        if key not in self._storages:
+            self._storages[key] = self._archive.read(f"{self._folder}data/{key}")
+        return np.frombuffer(self._storages[key], _STORAGES[storage])
+
+    def _tensor(
+        self, storage: np.ndarray, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> np.ndarray:
+        size = storage.itemsize  # Given a buffer, NumPy checks that the view stays within it.
+        steps = [operator.index(stride) * size for stride in strides]
+        view = np.ndarray(shape, storage.dtype, storage.data, operator.index(offset) * size, steps)
+        if view.size > storage.size:
+            raise ValueError("an array is larger than its data")
+        self._used += view.nbytes
+        if self._used > UNPACKED_BYTES:
+            raise too_large("the sum of its arrays", UNPACKED_BYTES)
+        return view
 
 
-def _tensor(
-    storage: np.ndarray, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
-) -> np.ndarray:
-    if np.prod(shape, dtype=float) > storage.size:
-        raise ValueError("an array is larger than its data")
-    # Plain indexing checks the bounds, which a strided view would not.
-    axes = np.indices(shape, sparse=True)
-    index = offset + sum(axis * stride for axis, stride in zip(axes, strides, strict=True))
-    return np.asarray(storage[index])
+def _check_references(content: bytes) -> None:
+    """PyTorch refers back only to names. Other references let a short pickle take any room."""
+    names, memos, last = set(), 0, ""
+    for operation, argument, _ in pickletools.genops(content):
+        if operation.name in ("BINPUT", "LONG_BINPUT", "PUT", "MEMOIZE"):
+            if argument not in (None, memos):
+                raise ValueError("its entries are out of order")
+            names |= {memos} if "GLOBAL" in last or "UNICODE" in last else set()
+            memos += 1
+        elif operation.name == "DUP" or ("GET" in operation.name and argument not in names):
+            raise ValueError("it refers back to more than a name")
+        last = operation.name

@@ -1,0 +1,53 @@
+"""The most that Tether takes of anything. Each is far above real use; docs/input.md lists them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tether.errors import InputError
+
+MIB = 2**20
+SETTINGS_BYTES, LINE_BYTES, RECORDS_BYTES = MIB, 8 * MIB, 1024 * MIB
+"""A settings file; one case or summary; a whole file of cases."""
+UNPACKED_BYTES, WEIGHTS_BYTES = 256 * MIB, 1024 * MIB
+NESTING, VALUES = 64, 1_000_000
+AGENTS, ACTION_ENTRIES = 10_000, 1_000_000
+ATTACKERS, BACKGROUND_CARS, OBSERVED_CARS, LANES, TARGET_SPEEDS = 16, 50, 1000, 100, 1000
+FRAMES, UPDATES, RUNS = 1_000_000, 100_000_000, 10_000
+
+
+def too_large(what: object, most: int) -> InputError:
+    return InputError(
+        f"{what} is over the limit of {most // MIB:,} MiB. Check that it is the right file."
+    )
+
+
+def too_deep() -> InputError:
+    return InputError(f"it is nested too deeply, over {NESTING} levels. Flatten it.")
+
+
+def check_size(path: Path, most: int) -> None:
+    """By its stated size, before any of it is read."""
+    if path.stat().st_size > most:
+        raise too_large(path, most)
+
+
+def check_tree(root: Any, children: Callable[[Any], Iterable[Any]] | None = None) -> None:
+    """A part that is referred to several times counts each time."""
+    level, count = [root], 1
+    for _ in range(NESTING + 1):
+        below: list[Any] = []
+        for node in level:
+            below += (children or _parts)(node)
+            if count + len(below) > VALUES:
+                raise InputError(f"it holds over {VALUES:,} values. Shorten it.")
+        if not below:
+            return
+        level, count = below, count + len(below)
+    raise too_deep()
+
+
+def _parts(value: object) -> Iterable[Any]:
+    if isinstance(value, Mapping):
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()

@@ -1,0 +1,52 @@
+"""Text files as people save them: UTF-8 or UTF-16, with any line ends."""
+
+import codecs
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+from typing import TextIO
+
+from tether.errors import InputError, usable_path
+from tether.settings.ceilings import LINE_BYTES, RECORDS_BYTES, check_size, too_large
+
+
+def read_text(path: str | os.PathLike[str], most: int) -> str:
+    with _opened(path, most) as file:
+        text = file.read(most + 1)
+    if len(text) > most:  # A pipe states no size.
+        raise too_large(path, most)
+    return text
+
+
+def read_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with their numbers. Only one is held at a time."""
+    with _opened(path, RECORDS_BYTES) as file:
+        total = 0
+        for number, line in enumerate(iter(lambda: file.readline(LINE_BYTES + 1), ""), 1):
+            if len(line) > LINE_BYTES:
+                raise too_large(f"{path}, line {number}", LINE_BYTES)
+            if (total := total + len(line)) > RECORDS_BYTES:
+                raise too_large(path, RECORDS_BYTES)
+            if line.strip():
+                yield number, line
+
+
+@contextlib.contextmanager
+def _opened(path: str | os.PathLike[str], most: int) -> Iterator[TextIO]:
+    try:
+        check_size(usable_path(path), most)
+        with usable_path(path).open("rb") as file:
+            yield io.TextIOWrapper(file, _encoding(file.peek(2)[:2]))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+
+
+def _encoding(start: bytes) -> str:
+    if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "utf-16"
+    if b"\0" in start:
+        return "utf-16-be" if start[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
