@@ -1,5 +1,7 @@
 """Seeded properties of the readers: each way of writing gives one result, and damage an error."""
 
+import contextlib
+import io
 import json
 import pprint
 import random
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 import yaml
 
+from tether.cli.reports import show_costs
 from tether.envs.highway import load_scenario
 from tether.errors import InputError, printable
 from tether.presets import PRESETS
@@ -17,6 +20,7 @@ from tether.settings import to_data
 from tether.spec import Limit, resolve_limits
 from tether.stresstest.cases import read_cases
 from tether.training.config import layered
+from tether.training.display import Display, console
 from tether.training.run import defaults
 
 from support.cases import attacker, case, victim
@@ -246,4 +250,10 @@ def test_a_cost_may_be_named_in_any_case_unless_that_is_ambiguous():
 
 
 def test_a_name_cannot_drive_the_terminal_or_turn_its_line_round():
-    assert printable("é\x1b[2J\u202egpj.exe\n") == "é?[2J?gpj.exe?"
+    name, out = "é[b]\x1b[2J\u202egpj", io.StringIO()
+    assert printable(name + "\n") == "é[b]?[2J?gpj?"
+    cost = {"mean": 1, "interval": None, "limit": None}
+    show_costs(console(out), {name: cost})
+    with contextlib.redirect_stderr(out), Display(1, [Limit(name, 1)], True, False) as display:
+        display.show({"steps": 1, "seconds": 1, f"cost/{name}": 1})
+    assert (out.getvalue().count("é[b]?[2J?gpj"), "\x1b" in out.getvalue()) == (3, False)

@@ -152,11 +152,11 @@ def show_costs(screen: Console, costs: Mapping[str, Mapping[str, Any]]) -> None:
     for name, cost in costs.items():
         mean, limit = _estimate(cost["mean"], cost["interval"]), cost["limit"]
         if limit is None:
-            table.add_row(Text(name), mean, "none", "")
+            table.add_row(Text(printable(name)), mean, "none", "")
         else:
             unit = "discounted" if cost["kind"] == "discounted" else f"per {cost['kind']}"
             table.add_row(
-                Text(name),
+                Text(printable(name)),
                 Text(mean, "green" if cost["mean"] <= limit else "red"),
                 f"{limit:g} {unit}" + (", team" if cost["scope"] == "team" else ""),
                 f"{cost['share_over_limit']:.1%}",

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from tether.cli.reports import plain_table, show_costs
 from tether.errors import printable
+from tether.report import words
 from tether.store.folder import CASES, FINDINGS, REPORT
 from tether.stresstest import StressResult
 from tether.stresstest.findings import replay_command
@@ -90,7 +91,7 @@ def show_replays(results: Sequence[Mapping[str, Any]], strict: bool, out: TextIO
     screen.print(table, soft_wrap=False)
     counts = Counter(outcomes)
     total = ", ".join(f"{counts[each]:,} {each.value}" for each in Outcome)
-    screen.print(f"\n{_counted(len(results), 'case')}: {total}.", style="bold")
+    screen.print(f"\n{words.count(len(results), 'case')}: {total}.", style="bold")
     if not counts[Outcome.FAILED]:
         screen.print("Recorded attackers do not react. `tether stress --from RUN` lets them adapt.")
 
@@ -122,15 +123,17 @@ def show_comparison(comparison: Mapping[str, Any], out: TextIO) -> None:
 
 
 def show_export(files: Sequence[Path], out: TextIO) -> None:
-    console(out).print(f"Wrote {_counted(len(files), 'scenario')} to {printable(files[0].parent)}.")
+    console(out).print(
+        f"Wrote {words.count(len(files), 'scenario')} to {printable(files[0].parent)}."
+    )
 
 
 def _show_findings(screen: Console, summary: Mapping[str, Any]) -> None:
     kinds, episodes = summary["kinds"], summary["funnel"]["episodes"]
     if summary["valid_failures"]:
         screen.print(
-            f"\nThe search found {_counted(summary['valid_failures'], 'valid failure')} "
-            f"in {episodes:,} episodes, of {_counted(len(kinds), 'kind')}.",
+            f"\nThe search found {words.count(summary['valid_failures'], 'valid failure')} "
+            f"in {episodes:,} episodes, of {words.count(len(kinds), 'kind')}.",
             style="bold",
         )
         table = plain_table("line", "smallest case")
@@ -177,10 +180,6 @@ def _rate(rate: float | None, interval: Sequence[float] | None) -> str:
 
 def _count(count: int | None) -> str:
     return "not judged" if count is None else f"{count:,}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _text(text: str) -> Text:

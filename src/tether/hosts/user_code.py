@@ -35,10 +35,12 @@ def resolved_reference(reference: str) -> str:
 def reference_to(value: object) -> str | None:
     """A reference from which another process can load a function or a class, if there is one."""
     name, module = getattr(value, "__qualname__", "<"), inspect.getmodule(value)
-    # Importing a script again would run it again, training included.
-    if "<" in name or inspect.ismethod(value) or module is None or module.__name__ == "__main__":
+    if "<" in name or inspect.ismethod(value) or module is None:
         return None
-    if module.__package__ or not module.__file__:
+    # Importing a script would run it again, training included. What exec made has no module.
+    if module.__name__ in ("__main__", "builtins"):
+        return None
+    if module.__package__ or not getattr(module, "__file__", None):
         return f"{module.__name__}:{name}"
     return resolved_reference(f"{module.__file__}:{name}")
 

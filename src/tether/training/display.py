@@ -1,22 +1,32 @@
 """Progress on standard error: a live line in a terminal, a line now and then in a log."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self, TextIO
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from tether.errors import printable
 from tether.spec import Limit
+
+
+class _Console(Console):
+    def render(self, *arguments: Any, **named: Any) -> Iterator[Segment]:
+        """All that is shown passes here, so no name can drive the terminal."""
+        for each in super().render(*arguments, **named):
+            lines = each.text.split("\n")
+            yield each if each.control else Segment("\n".join(map(printable, lines)), each.style)
 
 
 def console(file: TextIO | None = None, quiet: bool = False) -> Console:
     """A console, by default on standard error, that shows users' text as text, never as markup."""
-    return Console(
+    return _Console(
         file=file,
         stderr=True,
         quiet=quiet,
