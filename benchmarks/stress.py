@@ -18,11 +18,8 @@ from pathlib import Path
 TETHER = [sys.executable, "-m", "tether"]
 EXAMPLE = f"{Path(__file__).parents[1] / 'examples/driver.py'}:drive"
 CROWDED = str(Path(__file__).with_name("crowded.toml"))
-PUBLISHED = ["following", "--scenario", "published"]
 RUNS = {
     "masks": ["perfect", "--scenario", "published", "--rule-masks"],
-    "macpo": PUBLISHED,
-    **{name: [*PUBLISHED, "--algorithm", name] for name in ("cpo", "trpo", "hatrpo", "mappo-lag")},
     "python": [EXAMPLE],
     "crowded": [EXAMPLE, "--scenario", CROWDED, "--steps", "20000", "--episodes", "100"],
 }

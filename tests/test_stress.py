@@ -26,8 +26,6 @@ from tether.training.config import read_config
 
 from support.cases import SLOWER
 
-pytestmark = pytest.mark.long_running
-
 EXAMPLE = Path(__file__).parents[1] / "examples/driver.py"
 
 
@@ -41,6 +39,7 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+@pytest.mark.long_running
 def test_from_the_examples_flaw_to_findings_a_gate_and_a_second_run(tmp_path, capsys):
     """One test, because each part needs the run of the first, and that takes a while."""
     # With less room to spare than the example, a short search is sure to take off.
@@ -170,6 +169,8 @@ def test_a_single_agent_preset_is_centralised_on_the_published_task(tmp_path):
     assert summary["baselines"]["steady"]["crash_rate"] == 0
     assert 0.03 < summary["baselines"]["random"]["clean_crash_rate"] < 0.14  # As published: 0.08.
     assert 0 <= summary["layouts_solved"] <= 81
+    assert summary["baselines"]["steady"]["layouts_solved"] == 0
+    assert summary["baselines"]["random"]["layouts_solved"] > 40
     assert summary["explore_steps"] == 0
     first = lines(tmp_path / "cases.jsonl")[0]
     assert (first["scenario"], first["victim"]) == ("published", "following")

@@ -45,18 +45,25 @@ class Evaluation:
         figures = {"episodes": self._episodes, **self._measure(player, "trained", team, starts)}
         figures["limits_met"] = within_limits(figures["costs"])
         traffic = player.on(replace(player.task, traffic=True))
-        figures["baselines"] = {
-            "steady": self._measure(player, "steady", teams.steady, starts),
-            "random": self._measure(player, "random", teams.random_lawful(self._rng), starts),
-            "traffic": self._measure(traffic, "traffic", teams.steady, starts),
+        untrained: dict[str, tuple[Player, teams.Team]] = {
+            "steady": (player, teams.steady),
+            "random": (player, teams.random_lawful(self._rng)),
+            "traffic": (traffic, teams.steady),
         }
-        for baseline in figures["baselines"].values():
+        baselines = {name: self._measure(x, name, y, starts) for name, (x, y) in untrained.items()}
+        figures |= {"baselines": baselines} | self._layouts(player, team)
+        for name, baseline in baselines.items():
             del baseline["costs"]
-        if has_layouts(player.task):
-            figures["layouts_solved"], figures["episodes_to_solve"] = solve_layouts(
-                player.task, lambda starts: player.play(team, starts), player.width, self._rng
-            )
+            baseline |= self._layouts(*untrained[name])
         return figures
+
+    def _layouts(self, player: Player, team: teams.Team) -> dict[str, Any]:
+        if not has_layouts(player.task):
+            return {}
+        solved, episodes = solve_layouts(
+            player.task, lambda starts: player.play(team, starts), player.width, self._rng
+        )
+        return {"layouts_solved": solved, "episodes_to_solve": episodes}
 
     def _starts(self) -> Start:
         return draw_starts(self._player.task.scenario, self._episodes, self._rng)
