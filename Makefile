@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check
+.PHONY: demo test test-all check docs
 
 demo: .venv/core
 	$(BIN)/tether stress examples/driver.py:drive --steps 200000
 
 test: .venv/dev
+	$(BIN)/pytest -n 2 --dist worksteal -m "not extensive"
+
+test-all: .venv/dev
 	$(BIN)/pytest -n 2 --dist worksteal
+
+docs: .venv/dev
+	$(BIN)/mkdocs build --strict
 
 check: .venv/dev
 	$(BIN)/ruff check .

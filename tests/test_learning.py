@@ -4,13 +4,14 @@ import pytest
 
 import tether
 
+from support.marks import only
 from support.tabular import PROBLEMS, TWO_LIMITS, Parallel, Single, optimum, problem_of, solve
 from support.toys import Menu, Throttle
 
 pytestmark = [pytest.mark.long_running, pytest.mark.filterwarnings("ignore:.*not enforce")]
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize("name", only(PROBLEMS, "shared-heat"))
 def test_the_limit_is_kept_near_the_optimum_where_the_twin_breaks_it(name, tmp_path):
     constrained, twin = ("cpo", "trpo") if PROBLEMS[name]["n_agents"] == 1 else ("macpo", "hatrpo")
     # Each of the three kinds of task has its turn.
@@ -21,6 +22,7 @@ def test_the_limit_is_kept_near_the_optimum_where_the_twin_breaks_it(name, tmp_p
     assert solve(twin, name, tmp_path / "b", steps=30_000, form=form)[1] > 1.5
 
 
+@pytest.mark.extensive
 def test_a_multiplier_keeps_the_limit_that_mappo_breaks(tmp_path):
     reward, cost = solve("mappo-lag", "shared-heat", tmp_path / "a", scale=100)
     assert reward >= 0.85

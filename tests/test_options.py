@@ -202,6 +202,7 @@ TABLE = [
     ),
 ]
 CASES = [(base, read, *option) for base, read, options in TABLE for option in options.items()]
+SLOW, EXTENSIVE = (step_result, critic_result, learner_result), [pytest.mark.extensive]
 
 
 @functools.cache
@@ -212,7 +213,11 @@ def result(read, settings):
 
 
 @pytest.mark.parametrize(
-    ("base", "read", "name", "value"), CASES, ids=[f"{type(c[0]).__name__}.{c[2]}" for c in CASES]
+    ("base", "read", "name", "value"),
+    [
+        pytest.param(*x, id=f"{type(x[0]).__name__}.{x[2]}", marks=EXTENSIVE * (x[1] in SLOW))
+        for x in CASES
+    ],
 )
 def test_an_option_changes_the_result(base, read, name, value):
     for key in reversed(name.split(".")):

@@ -16,10 +16,12 @@ from tether.spec import Limit
 
 from support import replaying
 from support.learning import KEY, trained
+from support.marks import only
 from support.probes import Quiz
 
 LIMIT = 0.4
 REPLAYING = [name for name, preset in PRESETS.items() if isinstance(preset, OffPolicy)]
+PLAIN = [k for k, v in PRESETS.items() if not v.acting.layer and k not in REPLAYING]
 
 
 def marks(rollout, preset, remembers):
@@ -31,9 +33,13 @@ def marks(rollout, preset, remembers):
     return first, second, third
 
 
-@pytest.mark.parametrize("memory", [0, 8], ids=["feed-forward", "recurrent"])
 @pytest.mark.parametrize(
-    "name", [k for k, v in PRESETS.items() if not v.acting.layer and k not in REPLAYING]
+    ("name", "memory"),
+    only(
+        itertools.product(PLAIN, (0, 8)),
+        *((name, 0) for name in ("ppo-pid", "trpo-lag", "cpo", "ccppo", "mappo", "hatrpo")),
+        *((name, 8) for name in ("ppo", "mappo-lag", "macpo")),
+    ),
 )
 def test_a_preset_passes_the_quiz(name, memory):
     preset, network = PRESETS[name], {"hidden": [16], "memory": memory}
@@ -58,7 +64,13 @@ def test_a_preset_passes_the_quiz(name, memory):
 
 
 @pytest.mark.parametrize(
-    ("name", "memory"), [("ddpg", "none"), *itertools.product(REPLAYING, ("recurrent", "history"))]
+    ("name", "memory"),
+    only(
+        [("ddpg", "none"), *itertools.product(REPLAYING, ("recurrent", "history"))],
+        ("ddpg", "none"),
+        ("maddpg", "recurrent"),
+        ("masac-lag", "history"),
+    ),
 )
 def test_an_off_policy_preset_passes_the_quiz(name, memory):
     preset, quick = PRESETS[name], {"learning_rate": {"start": 0.01, "end": 0}}

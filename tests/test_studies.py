@@ -60,6 +60,7 @@ def test_seeds_side_by_side_are_the_runs_that_they_would_be_alone(seeds, tmp_pat
 
 
 @pytest.mark.long_running  # Unoptimised, XLA gives a NaN in one lane of this program.
+@pytest.mark.extensive
 def test_off_policy_seeds_keep_their_buffers_apart(tmp_path):
     given = SMALL | {"settings": TINY | {"replay": {"size": 320, "batch": 16, "learn_every": 32}}}
     both = tether.train("sac-lag", "point-gather", seeds=2, out=tmp_path / "both", **given)

@@ -1,0 +1,142 @@
+"""The examples in the README and the manual. `test_examples` runs the tutorial in full."""
+
+import functools
+import re
+import shlex
+import shutil
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tether
+from tether.cli import main
+from tether.cli.parser import build_parser
+from tether.envs.highway import SCENARIOS, load_scenario
+from tether.envs.particles import Tag
+from tether.onpolicy import OnPolicy
+from tether.settings import read_settings
+from tether.stresstest.cases import read_cases
+from tether.training.config import Config, layered
+from tether.training.course import Course
+from tether.training.run import defaults
+
+ROOT = Path(__file__).parents[1]
+PAGES = {x.stem: x.read_text() for x in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+BLOCKS = {name: re.findall(r"```(\w+)\n(.*?)```", text, re.S) for name, text in PAGES.items()}
+TRAINED = "tether train macpo my_task.py:make --limit 25 --out runs/first\n"
+ASSUMED = {
+    "runs": TRAINED,
+    "policies": TRAINED,
+    "cases": "tether stress model.zip --out runs/first\n",
+}
+COURIER = (ROOT / "examples/courier.py").read_text()
+TINY = {"hidden": [4]}
+
+
+class Begun(BaseException):
+    """All was found in order, and training would now begin."""
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    """A reader's folder, in which every run is a short one."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for name in ("model", "next", "better", "old", "new", "my_policy", "my_next_policy"):
+        shutil.copy(ROOT / "tests/data/sb3-dqn.zip", tmp_path / f"{name}.zip")
+    files = {"config.json": "{}", "my_config.json": "{}", "dense.toml": "starts.background = 4"}
+    for name, text in (files | {"my_task.py": COURIER}).items():
+        (tmp_path / name).write_text(text)
+    sized = Config.sized
+
+    def shortened(config, *arguments):
+        small = layered(config, {"actor": TINY, "critic": {"network": TINY}})
+        few = {name: limits[:1] for name, limits in config.sweep.items()}
+        small = replace(small, steps=512, envs=8, rollout_steps=32, seeds=1, sweep=few)
+        return sized(small if isinstance(config, OnPolicy) else config, *arguments)
+
+    monkeypatch.setattr(Config, "sized", shortened)
+    monkeypatch.setattr("tether.stresstest.planning.sized", lambda x, _, h: x.sized(True, h))
+    monkeypatch.setattr(tether, "stress", functools.partial(tether.stress, episodes=20))
+    monkeypatch.setattr("tether.stresstest.trial._FEWEST_SHRUNK", 2)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def run_command(words, later):
+    options, settings = build_parser().parse_known_args(words)
+    if any(getattr(options, name, None) for name in ("ray", "coordinator", "devices")):
+        assert not settings
+        return
+    trains = options.command in ("train", "stress", "campaign", "resume")
+    is_read = getattr(options, "out", None) and options.out in later
+    if not trains or is_read:
+        few = ["--episodes", "20"] * (options.command in ("stress", "eval"))
+        assert main(words + few) in (0, int(options.command == "replay")), words
+        return
+
+    def begin(*_, **__):
+        raise Begun
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Begun):
+        patch.setattr(Course, "__init__", begin)
+        patch.setattr("tether.stresstest.trial.Trial.run", begin)
+        main(words)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "page",
+    [k for k, v in BLOCKS.items() if {"sh", "python"} & dict(v).keys() and k != "tutorial"],
+)
+def test_a_pages_commands_and_programs_run(page, desk):
+    text = ASSUMED.get(page, "") + "".join(x for sort, x in BLOCKS[page] if sort == "sh")
+    lines = [shlex.split(line, comments=True) for line in text.replace("\\\n", "").splitlines()]
+    for number, words in enumerate(lines):
+        if words[:1] == ["tether"]:
+            run_command(words[1:], " ".join(map(" ".join, lines[number + 1 :])))
+        elif words[:1] == ["python"]:
+            assert (ROOT / words[1]).exists()
+        elif words:
+            assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
+    exec(COURIER, names := {"tether": tether, "config": {}, "observation": np.zeros(2)})
+    if page == "attacking":
+        names["make"] = lambda: Tag(continuous=True)
+    names |= {"my_policy": "model.zip", "flee": lambda _: np.ones(5, np.float32)}
+    for program in (x for sort, x in BLOCKS[page] if sort == "python"):
+        if "out=" in program:
+            shutil.rmtree("runs", ignore_errors=True)
+        exec(program, names)
+
+
+@pytest.mark.parametrize(
+    "page", [k for k, v in BLOCKS.items() if {"toml", "json"} & dict(v).keys()]
+)
+def test_a_pages_files_are_read(page, tmp_path):
+    for sort, text in BLOCKS[page]:
+        (path := tmp_path / f"example.{sort}").write_text(text)
+        if sort == "json":
+            assert read_cases(path)[0].actions
+        elif sort == "toml" and "[starts]" in text:
+            assert load_scenario(path) == SCENARIOS["default"]
+        elif sort == "toml":
+            usual = defaults(tomllib.loads(text).get("algorithm", "macpo"))
+            assert layered(usual, path) != usual
+
+
+@pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("examples/settings/velocity/*")), ids=lambda x: x.stem
+)
+def test_a_published_results_settings_are_read(file):
+    given = read_settings(file)
+    assert file.stem == f"{given['task'].removeprefix('velocity/')}-{given['algorithm']}"
+    assert layered(defaults(given["algorithm"]), file).steps <= 10_000_000
+
+
+def test_the_references_name_every_command_and_function():
+    (commands,) = (x.choices for x in build_parser()._actions if x.dest == "command")
+    assert all(f"`{name}`" in PAGES["commands"] for name in commands)
+    described = {name.rpartition(".")[2] for name in re.findall(r"::: (\S+)", PAGES["api"])}
+    assert set(tether.__all__) - described == {"__version__"}
