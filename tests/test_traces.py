@@ -33,6 +33,7 @@ def reset(env):
 def assert_same(found, wanted):
     assert jax.tree.map(jax.typeof, found) == jax.tree.map(jax.typeof, wanted)
     jax.tree.map(np.testing.assert_array_equal, found, wanted)
+    assert not any(leaf.committed for leaf in jax.tree.leaves(found))
 
 
 def test_a_kept_program_is_not_traced_again(folder, monkeypatch):

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tether.envs.wrapper import Stepped
 from tether.errors import InputError
 from tether.ops.abreast import FEWEST_COPIES, abreast
 from tether.ops.backends import on_cpu
@@ -45,7 +46,7 @@ def _hashable(value: object) -> bool:
     return True
 
 
-class Batched(eqx.Module):
+class Batched(Stepped):
     _task: _Identity = eqx.field(static=True)
     copies: int = eqx.field(static=True)
     restarts: bool = eqx.field(static=True)

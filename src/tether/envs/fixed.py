@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tether.envs.wrapper import Wrapper
+from tether.envs.wrapper import Stepped, Wrapper
 from tether.spec import Actions, EnvSpec, Observation, Step, VecEnv
 
 
@@ -50,7 +50,7 @@ class FixedPolicy(Protocol):
         """
 
 
-class _ByRows(eqx.Module):
+class _ByRows(Stepped):
     policy: FixedPolicy
     groups: tuple[str] = eqx.field(static=True)
 

@@ -7,7 +7,13 @@ import equinox as eqx
 from tether.spec import VecEnv
 
 
-class Wrapper(eqx.Module):
+class Stepped(eqx.Module):
+    """Python may call its methods at every step, where Equinox would make a pytree of each."""
+
+    __getattribute__ = object.__getattribute__
+
+
+class Wrapper(Stepped):
     env: VecEnv
 
     @property

@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 
 from tether.ops.fingerprints import ABSENT, fingerprint
 from tether.ops.sharding import shares
@@ -48,8 +50,8 @@ def recalled(function: Callable[..., Any], arguments: Sequence[Any], static: Seq
 
     content = _read(_folder / name) or _write(_folder / name, _exported(rebuilt, forms))
     program, results, weak = _Reader(io.BytesIO(content)).load()
-    values = jax.export.deserialize(program).call(*leaves)
-    return results.unflatten(_weakened(x) if w else x for x, w in zip(values, weak, strict=True))
+    exported = jax.export.deserialize(program)
+    return results.unflatten(_RECALL.bind(*leaves, exported=exported, weak=tuple(weak)))
 
 
 def _exported(function: Callable[..., Any], forms: Sequence[Any]) -> bytes:
@@ -66,11 +68,19 @@ def _exported(function: Callable[..., Any], forms: Sequence[Any]) -> bytes:
     return content.getvalue()
 
 
-def _weakened(value: Any) -> Any:
-    """An exported program forgets which of its results give way to another's type."""
-    return jax.lax.convert_element_type_p.bind(
-        value, new_dtype=value.dtype, weak_type=True, sharding=None
-    )
+def _forms(*_: Any, exported: Any, weak: tuple[bool, ...]) -> list[Any]:
+    pairs = zip(exported.out_avals, weak, strict=True)
+    return [jax.core.ShapedArray(x.shape, x.dtype, weak_type=w) for x, w in pairs]
+
+
+# Called directly, an exported program would give strongly typed results that are committed to their
+# device. The programs that take those would then be compiled a second time.
+_RECALL = Primitive("recall")
+_RECALL.multiple_results = True
+_RECALL.def_abstract_eval(_forms)
+mlir.register_lowering(
+    _RECALL, mlir.lower_fun(lambda *leaves, exported, weak: exported.call(*leaves))
+)
 
 
 class _Writer(pickle.Pickler):
