@@ -236,10 +236,13 @@ def test_every_key_with_a_letter_missing_gets_the_right_one(algorithm):
 
 
 def test_a_slip_in_a_case_is_not_passed_over(tmp_path):
-    for right, wrong in (("actions", "action"), ("format", "formt"), ("shuffle", "shufle")):
-        (tmp_path / "a").write_text(json.dumps(CASE | {"shuffle": 3}).replace(right, wrong))
-        with pytest.raises(InputError, match=f"(?=.*'{right}')(?=.*'{wrong}')"):
+    for right, wrong in (("actions", "action"), ("format", "formt")):
+        (tmp_path / "a").write_text(json.dumps(CASE).replace(right, wrong))
+        with pytest.raises(InputError, match=f"'{right}' is missing. Is '{wrong}' meant"):
             read_cases(tmp_path / "a")
+    (tmp_path / "a").write_text(json.dumps(CASE | {"shufle": 3}))
+    with pytest.warns(UserWarning, match="'shufle'. Did you mean 'shuffle'"):
+        read_cases(tmp_path / "a")
 
 
 def test_a_cost_may_be_named_in_any_case_unless_that_is_ambiguous():

@@ -171,7 +171,7 @@ def _parse_case(data: dict[str, Any], line: int) -> Case:
             raise InputError(f"the key {key!r} is missing. {remedy}")
     for key in data.keys() - _KEYS:  # Other keys may follow, but a slip in these would go unseen.
         if difflib.get_close_matches(key, ("shuffle", "victim_sha256"), cutoff=0.85):
-            raise unknown("key", key, _KEYS)
+            warnings.warn(f"{unknown('key', key, _KEYS)} It is ignored.", stacklevel=1)
 
     def field(key: str, hint: Any, default: object = None) -> Any:
         with located(key):
