@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import equinox as eqx
 import jax
 
-_KNOWN = "tether", "optax", "builtins"
+_KNOWN, _CONTAINERS = ("tether", "optax"), (tuple, list, dict, type(None))
 _PLAIN = type(None), bool, int, float, str
 
 
@@ -62,6 +62,6 @@ def _parts(value: object) -> list[object]:
 
 
 def _name(made: type | types.FunctionType) -> str:
-    if str(made.__module__).partition(".")[0] not in _KNOWN:
+    if made not in _CONTAINERS and str(made.__module__).partition(".")[0] not in _KNOWN:
         raise _Foreign
     return f"{made.__module__}.{made.__qualname__}"
