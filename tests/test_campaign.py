@@ -1,5 +1,6 @@
 """Campaigns, stress tests that resume, and work on a real Ray cluster on loopback."""
 
+import contextlib
 import functools
 import json
 import os
@@ -202,8 +203,10 @@ def test_a_victim_in_workers_keeps_each_rows_state(ray, request):
 @pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="reads Linux's table of sockets")
 def test_a_private_cluster_listens_on_loopback_only(cluster):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    sockets = [x for each in family for x in each.net_connections() if x.status == "LISTEN"]
+    sockets = []
+    for each in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):  # Ray ends idle workers at any moment.
+            sockets += [x for x in each.net_connections() if x.status == "LISTEN"]
     assert {x.laddr.ip.removeprefix("::ffff:") for x in sockets} == {"127.0.0.1"}
 
 
