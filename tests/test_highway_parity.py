@@ -10,6 +10,7 @@ from highway_env.vehicle.behavior import IDMVehicle
 from highway_env.vehicle.controller import ControlledVehicle, MDPVehicle
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tether.envs.batched import check_shapes
 from tether.envs.highway import ATTACKERS, VICTIM, Highway, Start, load_scenario
 from tether.envs.highway.config import ACTION_NAMES, Feature
 from tether.envs.highway.starts import draw_start
@@ -194,3 +195,12 @@ def test_the_victim_starts_where_highway_env_puts_it():
     assert (gaps.min(), gaps.max()) == pytest.approx((30, 50), abs=0.05)
     assert_allclose([(starts.lane == lane).mean(axis=0) for lane in range(3)], 1 / 3, atol=0.03)
     assert (starts.speed == 25).all()
+
+
+@pytest.mark.parametrize(
+    ("view", "background"), [("published", 2), ("relative", 2), ("relative", 6)]
+)
+def test_the_spec_has_the_shapes_of_what_attackers_see(view, background):
+    task = Highway(load_scenario({"starts": {"ahead": 1, "background": background}}), view=view)
+    check_shapes(task)
+    assert task.spec.groups[0].size == 3
