@@ -17,7 +17,7 @@ from tether.onpolicy import (
     Sequential,
     TrustRegion,
 )
-from tether.settings import Schedule
+from tether.settings import Schedule, tidy_word
 
 PPO = OnPolicy()
 PPO_LAG = replace(PPO, constraint=Lagrangian())
@@ -78,7 +78,7 @@ PRESETS: dict[str, OnPolicy | OffPolicy] = SINGLE_AGENT | {
 
 def tidy_name(name: str) -> str:
     """Of an algorithm or a native task: any letter case, and underscores for hyphens."""
-    return str(name).strip().lower().replace("_", "-")
+    return tidy_word(name).replace("_", "-")
 
 
 def preset_name(name: str) -> str:

@@ -169,9 +169,8 @@ def _parse_case(data: dict[str, Any], line: int) -> Case:
             near = difflib.get_close_matches(key, data.keys() - _KEYS, n=1)
             remedy = f"Is {near[0]!r} meant to be it?" if near else "Add it."
             raise InputError(f"the key {key!r} is missing. {remedy}")
-    for key in data.keys() - _KEYS:  # Other keys may follow, but a slip in these would go unseen.
-        if difflib.get_close_matches(key, ("shuffle", "victim_sha256"), cutoff=0.85):
-            warnings.warn(f"{unknown('key', key, _KEYS)} It is ignored.", stacklevel=1)
+    for key in filter(_is_a_slip, data.keys() - _KEYS):
+        warnings.warn(f"{unknown('key', key, _KEYS)} It is ignored.", stacklevel=1)
 
     def field(key: str, hint: Any, default: object = None) -> Any:
         with located(key):
@@ -205,6 +204,12 @@ def _parse_case(data: dict[str, Any], line: int) -> Case:
     labels = [x if isinstance(x := data.get(key), str) else None for key in ("kind", "description")]
     shuffle = field("shuffle", _Shuffle, 0)
     return Case(scenario, victim, start, actions, shuffle, sha256, line, *labels)
+
+
+@functools.lru_cache(maxsize=64)
+def _is_a_slip(key: str) -> bool:
+    """Other keys may follow, so one for an optional key would go unseen."""
+    return bool(difflib.get_close_matches(key, ("shuffle", "victim_sha256"), cutoff=0.85))
 
 
 @functools.lru_cache(maxsize=64)
