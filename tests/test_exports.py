@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from tether.errors import InputError
 from tether.exports import gif, opendrive, openscenario
-from tether.exports.gif import CONTACT, GHOST, PX_PER_M, ROAD, ROLES
+from tether.exports.sprites import CONTACT, GHOST, PX_PER_M, ROAD, ROLES
 from tether.film import Contact, Escape, Film, Motion
 
 FRAME_S = 0.2

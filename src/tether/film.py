@@ -11,6 +11,8 @@ import numpy as np
 Role = Literal["attacker", "victim", "background"]
 Side = Literal["front", "side", "rear"]
 
+CAR_LENGTH_M, CAR_WIDTH_M, LANE_M = 5.0, 2.0, 4.0
+
 
 @dataclass(frozen=True)
 class Motion:

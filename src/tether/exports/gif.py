@@ -5,43 +5,36 @@ ghost and the traffic drive on as they would have.
 """
 
 import io
-import itertools
 import math
-import unicodedata
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
-from tether.film import Film, Motion
-
-Colour = tuple[int, int, int]
+from tether.canvas import Colour
+from tether.exports.lettering import font, wrap, write
+from tether.exports.sprites import (
+    CONTACT,
+    GHOST,
+    PAPER,
+    PX_PER_M,
+    ROAD,
+    ROLES,
+    SPRITE_PX,
+    VERGE,
+    half,
+    palette,
+    stamp,
+)
+from tether.film import CAR_LENGTH_M, CAR_WIDTH_M, LANE_M, Film, Motion
 
 WIDTH_PX = 960
-PX_PER_M = 8
 STEP_MS = 50  # GIF delays are whole hundredths of a second.
 PAUSE_MS = 2000
 
-PAPER: Colour = (255, 255, 255)
-INK: Colour = (24, 28, 36)
-VERGE: Colour = (212, 224, 204)
-ROAD: Colour = (60, 64, 76)
-GHOST: Colour = (96, 232, 160)
-CONTACT: Colour = (255, 48, 72)
-ROLES: dict[str, Colour] = {
-    "victim": (72, 164, 255),
-    "attacker": (255, 168, 48),
-    "background": (164, 168, 180),
-}
-
-_LANE_M, _CAR_LENGTH_M, _CAR_WIDTH_M = 4, 5, 2
 _DASH_M, _DASH_PERIOD_M = 3, 12
 _VERGE_M, _WIDEST_VERGE_M = 2, 14
 _MARGIN_PX, _LINE_PX, _BAR_PX = 16, 22, 34
-_CAPTION_LINES = 3
-_SPRITE_PX = 48
-_OVERSAMPLING = 4  # Pillow draws shapes without anti-aliasing.
 
 
 class _Cars(NamedTuple):
@@ -59,8 +52,8 @@ def gif(film: Film, caption: str) -> bytes:
     steps = math.ceil(round(painter.end_s * 1000 / STEP_MS, 6))
     times = [min(step * STEP_MS / 1000, painter.end_s) for step in range(steps + 1)]
     # One palette for all frames, so that colours cannot flicker.
-    palette = _palette()
-    frames = (painter.frame(t).quantize(palette=palette, dither=Image.Dither.NONE) for t in times)
+    colours = palette()
+    frames = (painter.frame(t).quantize(palette=colours, dither=Image.Dither.NONE) for t in times)
     file = io.BytesIO()
     next(frames).save(
         file,
@@ -88,17 +81,17 @@ class _Painter:
         self.end_s = last * film.frame_s
 
         y = film.motion.y[:, film.victim]
-        left, right = -_LANE_M / 2, (film.lanes - 0.5) * _LANE_M
+        left, right = -LANE_M / 2, (film.lanes - 0.5) * LANE_M
         self.top_m = left - _verge_m(left - y.min())
         self.bottom_m = right + _verge_m(y.max() - right)
         self.scene_size = WIDTH_PX, round((self.bottom_m - self.top_m) * PX_PER_M)
 
-        lines = _wrap(caption, size=16)
+        lines = wrap(caption, 16, WIDTH_PX - 2 * _MARGIN_PX)
         self.scene_top = len(lines) * _LINE_PX + (_MARGIN_PX if lines else 0) + _BAR_PX
         height = self.scene_top + self.scene_size[1] + _BAR_PX
         self.page = Image.new("RGB", (WIDTH_PX, height), PAPER)
         for row, line in enumerate(lines):
-            _write(self.page, line, _MARGIN_PX, _MARGIN_PX + 7 + row * _LINE_PX, size=16)
+            write(self.page, line, _MARGIN_PX, _MARGIN_PX + 7 + row * _LINE_PX, size=16)
         self._draw_legend(height - _BAR_PX // 2)
 
         attackers = [car for car, role in enumerate(film.roles) if role == "attacker"]
@@ -126,9 +119,9 @@ class _Painter:
 
         def draw(cars: _Cars, car: int, colour: Colour, style: str) -> None:
             x, y = pixel(cars.x[car], cars.y[car])
-            _stamp(scene, x, y, cars.heading[car], colour, style)
+            stamp(scene, x, y, cars.heading[car], colour, style)
             if style == "solid" and car in self.numbers:
-                _write(scene, self.numbers[car], x - 4, y, size=11, centred=True)
+                write(scene, self.numbers[car], x - 4, y, size=11, centred=True)
 
         others = [car for car in range(len(film.roles)) if car != victim]
         if witness and now > self.last_real_frame:
@@ -141,10 +134,10 @@ class _Painter:
                 draw(real, car, ROLES[film.roles[car]], "solid")
         if film.contact and now >= film.contact.frame:
             then, other = _at(film.motion, film.contact.frame), film.contact.other
-            ahead = np.clip((then.x[other] - then.x[victim]) / 2, *_half(_CAR_LENGTH_M))
-            aside = np.clip((then.y[other] - then.y[victim]) / 2, *_half(_CAR_WIDTH_M))
+            ahead = np.clip((then.x[other] - then.x[victim]) / 2, *half(CAR_LENGTH_M))
+            aside = np.clip((then.y[other] - then.y[victim]) / 2, *half(CAR_WIDTH_M))
             spot = pixel(real.x[victim] + ahead, real.y[victim] + aside)
-            _stamp(scene, *spot, 0.0, CONTACT, "burst")
+            stamp(scene, *spot, 0.0, CONTACT, "burst")
         if witness:
             draw(witness, victim, GHOST, "outline")
         return scene
@@ -157,14 +150,14 @@ class _Painter:
             # Ease to halfway between the wreck and the ghost. If both cannot fit, keep the ghost.
             lead_m = float(witness.x[victim]) - x
             ease = min(1.0, (now - self.last_real_frame) * self.film.frame_s / 0.5)
-            x += ease * max(0.0, lead_m / 2, lead_m - half_m + 2 * _CAR_LENGTH_M)
+            x += ease * max(0.0, lead_m / 2, lead_m - half_m + 2 * CAR_LENGTH_M)
         in_view = min(max(y, self.top_m + _VERGE_M), self.bottom_m - _VERGE_M)
         return x - half_m, self.top_m + y - in_view
 
     def _road(self, left_m: float, top_m: float) -> Image.Image:
         scene = Image.new("RGB", self.scene_size, VERGE)
-        top = round((-_LANE_M / 2 - top_m) * PX_PER_M)
-        rows = [top + lane * _LANE_M * PX_PER_M for lane in range(self.film.lanes + 1)]
+        top = round((-LANE_M / 2 - top_m) * PX_PER_M)
+        rows = [top + round(lane * LANE_M * PX_PER_M) for lane in range(self.film.lanes + 1)]
         scene.paste(ROAD, (0, rows[0] - 4, WIDTH_PX, rows[-1] + 4))
         # Each pixel is as bright as the share of it that is painted, so that dashes glide.
         periods, rest = np.divmod(left_m + np.arange(WIDTH_PX + 1) / PX_PER_M, _DASH_PERIOD_M)
@@ -179,18 +172,18 @@ class _Painter:
         self, page: Image.Image, now: float, real: _Cars, witness: _Cars | None
     ) -> None:
         film, row = self.film, self.scene_top - _BAR_PX // 2
-        _write(page, f"{now * film.frame_s:.1f} s", _MARGIN_PX, row)
-        _write(page, f"Victim: {real.speed[film.victim]:.1f} m/s", 90, row)
+        write(page, f"{now * film.frame_s:.1f} s", _MARGIN_PX, row)
+        write(page, f"Victim: {real.speed[film.victim]:.1f} m/s", 90, row)
         if film.choices:
             frame = min(now, film.contact.frame if film.contact else self.last_real_frame)
             decision = min(int(frame) // film.frames_per_decision, len(film.choices) - 1)
             if choice := film.choices[decision][film.victim]:
-                _write(page, f"Choice: {choice}", 230, row)
+                write(page, f"Choice: {choice}", 230, row)
         if film.contact and now >= film.contact.frame:
             text = f"Contact at {film.contact.frame * film.frame_s:.1f} s: {film.contact.side}"
-            _write(page, text, 430, row, colour=CONTACT)
+            write(page, text, 430, row, colour=CONTACT)
         if witness:
-            _write(page, f"Witness: {witness.speed[film.victim]:.1f} m/s", 640, row)
+            write(page, f"Witness: {witness.speed[film.victim]:.1f} m/s", 640, row)
 
     def _draw_legend(self, row: int) -> None:
         film = self.film
@@ -203,12 +196,12 @@ class _Painter:
             keys.append((f"witness: the victim {film.escape.manoeuvre}", GHOST, "outline"))
         x = _MARGIN_PX
         for label, colour, style in keys:
-            width = 24 if style == "burst" else _SPRITE_PX
+            width = 24 if style == "burst" else SPRITE_PX
             if style == "outline":  # Its colour is made for asphalt.
                 self.page.paste(ROAD, (x, row - 12, x + width, row + 12))
-            _stamp(self.page, x + width / 2, row, 0.0, colour, style)
-            _write(self.page, label, x + width + 6, row)
-            x += width + round(_font(14).getlength(label)) + 26
+            stamp(self.page, x + width / 2, row, 0.0, colour, style)
+            write(self.page, label, x + width + 6, row)
+            x += width + round(font(14).getlength(label)) + 26
 
 
 def _at(motion: Motion, frame: float) -> _Cars:
@@ -219,117 +212,6 @@ def _at(motion: Motion, frame: float) -> _Cars:
     return _Cars(*(a[before].astype(float) + part * (a[after] - a[before]) for a in arrays))
 
 
-def _half(length: float) -> tuple[float, float]:
-    return -length / 2, length / 2
-
-
 def _verge_m(off_road_m: float) -> int:
     """Wide enough for a victim that strays this far. Past the widest, the view pans."""
     return min(max(math.ceil(off_road_m) + _VERGE_M, _VERGE_M), _WIDEST_VERGE_M)
-
-
-def _stamp(
-    image: Image.Image, x: float, y: float, heading: float, colour: Colour, style: str
-) -> None:
-    """Draw a shape centred on (x, y), to a fraction of a pixel."""
-    if not (-_SPRITE_PX < x < image.width + _SPRITE_PX):
-        return
-    column, fine_x = divmod(round(x * _OVERSAMPLING), _OVERSAMPLING)
-    row, fine_y = divmod(round(y * _OVERSAMPLING), _OVERSAMPLING)
-    sprite = _sprite(colour, style, round(math.degrees(heading) * 2) / 2, fine_x, fine_y)
-    image.paste(sprite, (column - _SPRITE_PX // 2, row - _SPRITE_PX // 2), sprite)
-
-
-@lru_cache(maxsize=512)
-def _sprite(colour: Colour, style: str, degrees: float, fine_x: int, fine_y: int) -> Image.Image:
-    size, metre = _SPRITE_PX * _OVERSAMPLING, PX_PER_M * _OVERSAMPLING
-    sprite = Image.new("RGBA", (size, size), (*colour, 0))
-    draw = ImageDraw.Draw(sprite)
-
-    def points(*metres: tuple[float, float]) -> list[tuple[float, float]]:
-        return [(size / 2 + x * metre, size / 2 + y * metre) for x, y in metres]
-
-    body = points(*zip(_half(_CAR_LENGTH_M), _half(_CAR_WIDTH_M), strict=True))
-    if style == "burst":
-        rays = [(1.5 if ray % 2 else 0.7, ray * math.pi / 8) for ray in range(16)]
-        draw.polygon(points(*((r * math.cos(a), r * math.sin(a)) for r, a in rays)), colour)
-    elif style == "outline":
-        draw.rounded_rectangle(body, metre // 2, outline=colour, width=2 * _OVERSAMPLING)
-    elif style == "faded":
-        draw.rounded_rectangle(body, metre // 2, (*colour, 110))
-    else:
-        draw.rounded_rectangle(body, metre // 2, colour)
-        windscreen = points((0.6, -0.65), (1.25, -0.8), (1.4, 0), (1.25, 0.8), (0.6, 0.65))
-        draw.polygon(windscreen, _mix(colour, INK, 0.7))
-    # Pillow turns anticlockwise, and a positive heading points down the page.
-    return sprite.rotate(-degrees, translate=(fine_x, fine_y)).reduce(_OVERSAMPLING)
-
-
-def _mix(first: Colour, second: Colour, part: float) -> Colour:
-    red, green, blue = (round(a + part * (b - a)) for a, b in zip(first, second, strict=True))
-    return red, green, blue
-
-
-def _palette() -> Image.Image:
-    """Every colour, and the blends that arise along the edges between them."""
-    shapes = [*ROLES.values(), GHOST, CONTACT]
-    pairs = [(PAPER, INK, 16), (PAPER, ROAD, 8), (GHOST, ROLES["victim"], 4)]
-    pairs += [(shape, ground, 8) for shape in shapes for ground in (ROAD, PAPER, INK)]
-    pairs += [(shape, other, 4) for shape in shapes for other in (VERGE, CONTACT)]
-    colours = dict.fromkeys(
-        _mix(a, b, i / steps) for a, b, steps in pairs for i in range(steps + 1)
-    )
-    palette = Image.new("P", (1, 1))
-    palette.putpalette(list(itertools.chain.from_iterable(colours)))
-    return palette
-
-
-@lru_cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
-
-
-@lru_cache(maxsize=256)
-def _lettering(text: str, size: int) -> Image.Image:
-    """Cached, because setting type costs more than the rest of a frame."""
-    mask = Image.new("L", (math.ceil(_font(size).getlength(text)) + 1, 2 * size))
-    ImageDraw.Draw(mask).text((0, size), text, 255, _font(size), anchor="lm")
-    return mask
-
-
-def _write(
-    image: Image.Image,
-    text: str,
-    x: float,
-    y: float,
-    *,
-    size: int = 14,
-    colour: Colour = INK,
-    centred: bool = False,
-) -> None:
-    mask = _lettering(text, size)
-    image.paste(colour, (round(x - mask.width / 2 if centred else x), round(y) - size), mask)
-
-
-def _wrap(caption: str, size: int) -> list[str]:
-    """Lines that fit the page, in the ASCII that Pillow's built-in font can draw."""
-    letters = unicodedata.normalize("NFKD", " ".join(caption.split())[:1000])
-    rest = "".join(map(_drawable, letters))
-    room = WIDTH_PX - 2 * _MARGIN_PX - _font(size).getlength("...")
-    lines: list[str] = []
-    while rest and len(lines) < _CAPTION_LINES:
-        widths = itertools.accumulate(map(_font(size).getlength, rest))
-        fits = sum(1 for _ in itertools.takewhile(lambda width: width <= room, widths))
-        if fits < len(rest) and " " in rest[1 : fits + 1]:
-            fits = rest.rindex(" ", 1, fits + 1)
-        lines.append(rest[:fits])
-        rest = rest[fits:].lstrip()
-    if rest:
-        lines[-1] += "..."
-    return lines
-
-
-def _drawable(letter: str) -> str:
-    if " " <= letter <= "~":
-        return letter
-    return {"Mn": "", "Pd": "-", "Pi": "'", "Pf": "'"}.get(unicodedata.category(letter), "?")

@@ -16,10 +16,9 @@ import numpy as np
 
 from tether._version import __version__
 from tether.errors import import_extra
-from tether.film import Film
+from tether.film import CAR_LENGTH_M, CAR_WIDTH_M, LANE_M, Film
 
-LANE_WIDTH_M = 4.0
-CAR_LENGTH_M, CAR_WIDTH_M, CAR_HEIGHT_M = 5.0, 2.0, 1.5
+CAR_HEIGHT_M = 1.5
 AXLE_TO_CENTRE_M = 1.5
 RUN_OUT_S = 2.0
 # A car centred at x = 0 has its axle behind that, and one at the far end still has to run out.
@@ -38,7 +37,7 @@ def opendrive(lanes: int, length_m: float) -> bytes:
         id=0,
         left_lanes=0,
         right_lanes=int(lanes),
-        lane_width=LANE_WIDTH_M,
+        lane_width=LANE_M,
     )
     road.planview.set_start_point(-ROAD_MARGIN_M, 0.0, 0.0)
     road.add_type(xodr.RoadType.motorway)
@@ -115,7 +114,7 @@ def _poses(film: Film, car: int) -> list[list[float]]:
     )
     # Players differ on what a car does when its trajectory ends, so it lasts to the stop trigger.
     x = np.append(x, x[-1] + speed[-1] * RUN_OUT_S)
-    y = -np.append(y, y[-1]) - LANE_WIDTH_M / 2
+    y = -np.append(y, y[-1]) - LANE_M / 2
     heading = -np.append(heading, 0.0)
     poses = np.column_stack(
         [x - AXLE_TO_CENTRE_M * np.cos(heading), y - AXLE_TO_CENTRE_M * np.sin(heading), heading]

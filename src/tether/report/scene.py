@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tether.film import Film, Motion
+from tether.film import CAR_LENGTH_M, CAR_WIDTH_M, Film, Motion
 
-LENGTH_M, WIDTH_M, LANE_M = 5.0, 2.0, 4.0
 _TOUCHING_M = 0.05
 
 
@@ -91,9 +90,11 @@ def gap_m(motion: Motion, one: int, another: int) -> np.ndarray:
 def _corner_gap_m(motion: Motion, one: int, another: int) -> np.ndarray:
     """From the nearest corner of `one` to the body of `another`, in the complex plane."""
     centre, turn = motion.x + 1j * motion.y, np.exp(1j * motion.heading)
-    corners = np.array([x * LENGTH_M + 1j * y * WIDTH_M for x in (-0.5, 0.5) for y in (-0.5, 0.5)])
+    corners = np.array(
+        [x * CAR_LENGTH_M + 1j * y * CAR_WIDTH_M for x in (-0.5, 0.5) for y in (-0.5, 0.5)]
+    )
     placed = centre[:, [one]] + turn[:, [one]] * corners
     local = (placed - centre[:, [another]]) * turn[:, [another]].conj()
-    along = np.maximum(np.abs(local.real) - LENGTH_M / 2, 0)
-    across = np.maximum(np.abs(local.imag) - WIDTH_M / 2, 0)
+    along = np.maximum(np.abs(local.real) - CAR_LENGTH_M / 2, 0)
+    across = np.maximum(np.abs(local.imag) - CAR_WIDTH_M / 2, 0)
     return np.asarray(np.hypot(along, across).min(axis=1))

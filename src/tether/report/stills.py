@@ -7,9 +7,9 @@ from itertools import groupby
 
 import numpy as np
 
-from tether.film import Motion
+from tether.film import LANE_M, Motion
 from tether.report.plots import Plot, Series, axis, value_axis
-from tether.report.scene import LANE_M, Scene, gap_m
+from tether.report.scene import Scene, gap_m
 
 _TRAIL_S = 2.5
 _MOST_POINTS = 80

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from tether.envs.highway.config import FASTER, LEFT, RIGHT, SLOWER, HighwayConfig
+from tether.film import CAR_LENGTH_M, CAR_WIDTH_M, LANE_M
 from tether.ops.trigonometry import cos_sin, small_arcsin
 
-LENGTH, WIDTH = 5.0, 2.0
-LANE_WIDTH = 4.0
+LENGTH, WIDTH, LANE_WIDTH = CAR_LENGTH_M, CAR_WIDTH_M, LANE_M
 ROAD_LENGTH = 10_000.0
 TOP_SPEED = 40.0
 SPEED_LAG_S, LATERAL_LAG_S, HEADING_LAG_S = 0.6, 0.6, 0.2
