@@ -1,4 +1,4 @@
-"""The Lagrangian and PID rules, against their formulas."""
+"""The Lagrangian, PID and drift rules, against their formulas."""
 
 import jax
 import numpy as np
@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from tether.learning.gauge import Gauge
 from tether.learning.prices import Reading
 from tether.learning.timetable import Now
-from tether.onpolicy import Clipped, Lagrangian, Pid
+from tether.onpolicy import Clipped, Lagrangian, Linearised, Pid
 from tether.ops.trees import take
 from tether.presets import MAPPO_LAG
 from tether.settings import Progress, update
 
-from support.learning import KEY, played
+from support.learning import EXACT, KEY, played
 
 ONE = np.ones((1, 1), np.float32)
 COSTS = 25 + 20 * np.sin(np.arange(60) / 5) + np.random.default_rng(0).normal(size=60)
@@ -80,3 +80,34 @@ def test_the_published_price_moves_in_each_minibatch_by_the_excess_of_one_sample
     done = played(update(MAPPO_LAG, changes))
     excess = (done.rollout.totals.cost[-1, :, 0, 0].mean() - 2) / 6
     assert_allclose(done.update()[0].prices.multipliers, 0.78 + 4 * 8 * 0.01 * excess, rtol=1e-4)
+
+
+def costs_after_steps(constraint, rises, delivered=0.5):
+    """Each step delivers a share of the fall that it is asked for, and the cost rises anyway."""
+    cost, drift, history = 25 * ONE, constraint.first_drift((1, 1)), []
+    for rise in rises:
+        gauge = Gauge(cost, 0 * ONE, 1.0, True, np.ones(1, bool))
+        drift = constraint.drifted(drift, gauge, 25 * ONE[0])
+        asked = constraint.overshoot(gauge, 25 * ONE[0]) + (0 if drift is None else drift)
+        cost = cost - delivered * asked + rise
+        history.append(cost.item())
+    return history
+
+
+def test_a_learned_drift_removes_the_lasting_excess_of_steps_that_promise_too_much():
+    learning = Linearised(drift_rate=0.1)
+    assert costs_after_steps(Linearised(), [10] * 100)[-1] == pytest.approx(25 + 10 / 0.5)
+    assert costs_after_steps(learning, [10] * 100)[-1] == pytest.approx(25, abs=0.01)
+    # It never lets a step spend more than the limit, and forgets a spell that it could not help.
+    assert costs_after_steps(learning, [-5] * 100)[-1] == pytest.approx(25 - 5 / 0.5)
+    assert costs_after_steps(learning, [900] * 200 + [0] * 70)[-1] == pytest.approx(25, abs=0.5)
+
+
+def test_the_drift_tightens_each_step_by_its_share_of_the_overshoot():
+    done = played(update(EXACT, {"constraint": {"drift_rate": 0.25}}))
+    plain = played().prepare()[1][0].excess
+    assert (plain > 0).all()
+    for updates in (1, 2):
+        state, (batch,), _ = done.prepare()
+        assert_allclose(batch.excess, (1 + 0.25 * updates) * plain, rtol=1e-4)
+        done = done._replace(state=done.state._replace(drift=state.drift))

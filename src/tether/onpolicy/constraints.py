@@ -3,10 +3,17 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import jax.numpy as jnp
+from jax import Array
+
+from tether.learning.gauge import Gauge
 from tether.learning.prices import Aim
 from tether.nn.layer import LayerDesign
 from tether.onpolicy.batch import Batch
+from tether.settings import Share
 from tether.spec import Group, Limit
+
+_MOST_DRIFT_LIMITS = 4
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,13 @@ class Constraint(Aim):
     def check_task(self, groups: tuple[Group, ...], limits: tuple[Limit, ...]) -> None:
         """Raise `InputError` if it cannot hold these agents to these limits."""
 
+    def first_drift(self, shape: tuple[int, int]) -> Array | None:
+        return None
+
+    def drifted(self, drift: Array | None, gauge: Gauge, limits: Array) -> Array | None:
+        """How far above its prediction each cost is expected to be after the next step."""
+        return None
+
     def shape(self, batch: Batch, state: Any) -> Batch:
         """One agent's batch as its step gets it, given that agent's row of the state."""
         return batch
@@ -32,3 +46,16 @@ class Linearised(Constraint):
 
     guard: Literal["own", "all"] = "own"
     """Whose limits an agent's step must respect."""
+    drift_rate: Share = 0.0
+    """For a cost that stays above its aim though each step predicts otherwise. Each update adds
+    this share of the overshoot to a drift, which later steps allow for."""
+
+    def first_drift(self, shape: tuple[int, int]) -> Array | None:
+        return jnp.zeros(shape, jnp.float32) if self.drift_rate else None
+
+    def drifted(self, drift: Array | None, gauge: Gauge, limits: Array) -> Array | None:
+        if drift is None:
+            return None
+        # Both bounds keep a long spell over the limit from being paid for with a long one under it.
+        overshoot = jnp.minimum(self.overshoot(gauge, limits), limits) * gauge.measured
+        return jnp.clip(drift + self.drift_rate * overshoot, 0, _MOST_DRIFT_LIMITS * limits)

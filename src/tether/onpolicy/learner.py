@@ -42,6 +42,8 @@ class LearnerState(NamedTuple):
     prices: Prices | None
     shields: list[CostCritics]
     """For each group, if the constraint is a shield."""
+    drift: Array | None
+    """[N, L], if the constraint learns one."""
 
 
 @dataclass(frozen=True)
@@ -91,9 +93,8 @@ class Learner(Team):
         ]
         steps = [start_steps(policy.actors[group.name]) for group in self.groups]
         shields = [each.init(policy, seen, rng) for each in self.shieldings]
-        return LearnerState(
-            steps, critics, Gauge.empty(*shape), self._constraint.init(shape), shields
-        )
+        prices, drift = self._constraint.init(shape), self._constraint.first_drift(shape)
+        return LearnerState(steps, critics, Gauge.empty(*shape), prices, shields, drift)
 
     @outermost_jit(0)
     def update(
@@ -145,12 +146,15 @@ class Learner(Team):
         state, gains, metrics = self._criticise(state, policy, rollout, estimator, limits, now, key)
         samples = self._samples(policy, rollout, gains, pieces)
         gauge = read_gauge(state.gauge, rollout, self.limits, self.spec, settings.cost_discount)
-        state = state._replace(gauge=gauge)
+        state = state._replace(gauge=gauge, drift=constraint.drifted(state.drift, gauge, limits))
         if self.shieldings:
             state, samples, more = self._shield(state, policy, rollout, limits, samples, now, key)
             metrics |= more
 
         excess = constraint.overshoot(gauge, limits)[guarded.agent, guarded.limit]
+        if state.drift is not None:
+            metrics["drift"] = state.drift[guarded.agent, guarded.limit]
+            excess += metrics["drift"]
         counted = rollout.alive | (not settings.mask_absent)
         excess /= leverage(gauge, counted, self.limits)[:, guarded.limit]
         excess = settings.order.portion(excess, jnp.asarray(guarded.common), len(excess))
