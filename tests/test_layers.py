@@ -27,9 +27,10 @@ from tether.training.config import layered
 from tether.training.run import defaults
 
 from support.learning import KEY, flat, trained
+from support.marks import only
 from support.probes import Chain, Throttle
 
-LAYERS = "bvf-ppo", "target-bvf-ppo", "lyapunov-ppo"
+LAYERS = only(["bvf-ppo", "target-bvf-ppo", "lyapunov-ppo"], "bvf-ppo", "lyapunov-ppo")
 GROUP, LIMIT = Throttle.spec.groups[0], 10.0
 QUICK = {"learning_rate": {"start": 0.01, "end": 0}, "minibatches": 4}
 SMALL = {

@@ -16,7 +16,6 @@ from tether.training.run import defaults
 from tether.training.teams import algorithms
 
 from support.learning import flat
-from support.marks import only
 from support.probes import Crowd, Mixed
 from support.replaying import TINY, tiny, trained
 
@@ -33,7 +32,8 @@ CHOICES = [
 ROUNDS = [("maddpg", Mixed()), ("masac-lag", Crowd(continuous=True)), ("masac", Crowd())]
 
 
-@pytest.mark.parametrize("number", only(range(len(ROUNDS)), 1))
+@pytest.mark.extensive
+@pytest.mark.parametrize("number", range(len(ROUNDS)))
 def test_a_seeded_sample_of_combinations_learns_and_stays_finite(number):
     """Between them, the rounds take every choice."""
     rng, (name, task) = np.random.default_rng(0), ROUNDS[number]

@@ -118,6 +118,11 @@ def price_result(constraint):
     return constraint.shape(batch, take(state, 0))
 
 
+def drift_result(constraint):
+    one = np.ones((1, 1), np.float32)
+    return constraint.drifted(0 * one, Gauge(3 * one, 0 * one, 6.0, True, one[0] > 0), 2 * one[0])
+
+
 MIXED = update(
     EXACT,
     {"order": {"type": "simultaneous"}, "actor": TINY | {"memory": 2}, "chunk_length": 3}
@@ -191,6 +196,7 @@ TABLE = [
     (Lagrangian(rate=0.05), price_result, {"per": "minibatch"}),
     (Pid(), price_result, PRICED | {"proportional": 9, "integral": 1, "derivative": 9}),
     (Pid(), price_result, {"smoothing": 0.9, "delay": 1, "relative": False}),
+    (Linearised(drift_rate=0.1), drift_result, {"drift_rate": 0.5}),
     (
         MIXED,
         learner_result,

@@ -38,7 +38,7 @@ def marks(rollout, preset, remembers):
     only(
         itertools.product(PLAIN, (0, 8)),
         *((name, 0) for name in ("ppo-pid", "trpo-lag", "cpo", "ccppo", "mappo", "hatrpo")),
-        *((name, 8) for name in ("ppo", "mappo-lag", "macpo")),
+        *((name, 8) for name in ("mappo-lag", "macpo")),
     ),
 )
 def test_a_preset_passes_the_quiz(name, memory):
@@ -68,8 +68,7 @@ def test_a_preset_passes_the_quiz(name, memory):
     only(
         [("ddpg", "none"), *itertools.product(REPLAYING, ("recurrent", "history"))],
         ("ddpg", "none"),
-        ("maddpg", "recurrent"),
-        ("masac-lag", "history"),
+        ("masac-lag", "recurrent"),
     ),
 )
 def test_an_off_policy_preset_passes_the_quiz(name, memory):

@@ -23,6 +23,7 @@ from tether.store.checkpoint import read_checkpoint
 from tether.store.folder import read_metrics
 
 from support.learning import flat
+from support.marks import only
 from support.toys import Counter, Relay, small_network
 
 GOLDEN = Path(__file__).parent / "data/checkpoint-format-1"
@@ -70,7 +71,7 @@ def copied(whole, tmp_path):
     return shutil.copytree(whole, tmp_path / "run")
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", only(CASES, "ppo-lag", "sac-lag", "cpo"))
 def test_an_interrupted_run_ends_with_the_bits_of_an_unbroken_one(name, tmp_path, monkeypatch):
     unbroken, run = train(name, tmp_path / "unbroken").path, tmp_path / "run"
     after_logging(monkeypatch, 256, lambda: os.kill(os.getpid(), signal.SIGTERM))

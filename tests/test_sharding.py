@@ -24,6 +24,8 @@ from tether.training.rendezvous import meet
 from tether.training.room import naming_exhaustion
 from tether.training.run import defaults
 
+from support.marks import only
+
 TINY = {"hidden": [8], "head_gain": 1}
 BASE = {"actor": TINY, "critic": {"network": TINY}, "envs": 8, "rollout_steps": 32, "steps": 512}
 RUNS = {
@@ -62,7 +64,9 @@ def training(algorithm, folder):
     return "train", algorithm, *task, "--config", folder / "settings.json"
 
 
-@pytest.mark.parametrize(("algorithm", "machines"), [("macpo", 2), ("masac-lag", 1)])
+@pytest.mark.parametrize(
+    ("algorithm", "machines"), only([("macpo", 2), ("masac-lag", 1)], ("macpo", 2))
+)
 def test_shared_work_gives_the_weights_of_one_device(algorithm, machines, tmp_path):
     words, port = training(algorithm, tmp_path), free_port()
     shared = [

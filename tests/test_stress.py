@@ -160,6 +160,7 @@ def test_a_sweep_repeats_the_test_under_wider_limits(tmp_path):
     assert left == [top + name for top in ("", "sweep/mine/") for name in (".lock", "config.json")]
 
 
+@pytest.mark.extensive
 def test_a_single_agent_preset_is_centralised_on_the_published_task(tmp_path):
     options = {"scenario": "published", "steps": 8_000, "episodes": 200, "quiet": True}
     summary = tether.stress("following", algorithm="cpo", out=tmp_path, **options).summary
