@@ -43,6 +43,44 @@ def vector(mode, wrapped=False):
     return VectorWrapper(env) if wrapped else env
 
 
+class SelfResetting(gymnasium.Wrapper):
+    def __init__(self, env, key):
+        super().__init__(env)
+        self.key = key
+
+    def step(self, action):
+        seen, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            last = {self.key: seen, "final_info": info}
+            seen, info = self.env.reset()
+            info = info | last
+        return seen, reward, terminated, truncated, info
+
+
+@pytest.mark.parametrize("key", ["final_obs", "final_observation", "terminal_observation"])
+def test_an_environment_that_resets_itself_is_bootstrapped_from_its_last_observation(key):
+    plain, own = (lambda: Labelled(3)), (lambda: SelfResetting(Labelled(3), key))
+    jax.tree.map(assert_array_equal, *(roll(hosted(make, 2), 8) for make in (plain, own)))
+
+
+def test_infos_as_a_list_give_what_infos_as_a_dictionary_give():
+    def rollout(wrap):
+        return roll(hosted(lambda: wrap(vector(AutoresetMode.SAME_STEP)), 2), 8)
+
+    listed = rollout(gymnasium.wrappers.vector.DictInfoToList)
+    jax.tree.map(assert_array_equal, rollout(VectorWrapper), listed)
+    assert listed.cost.all()
+
+
+def test_a_stable_baselines3_vec_env_is_named_as_one():
+    class DummyVecEnv(Counter):
+        step_async = env_method = None
+
+    for task in (lambda: DummyVecEnv(), DummyVecEnv()):
+        with pytest.raises(InputError, match="Stable-Baselines3 VecEnv"):
+            tether.check(task)
+
+
 @pytest.mark.parametrize("wrapped", [False, True])
 @pytest.mark.parametrize("mode", list(AutoresetMode))
 def test_no_transition_spans_a_reset_under_any_autoreset_mode(mode, wrapped):

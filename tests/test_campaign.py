@@ -104,7 +104,7 @@ def test_a_killed_job_goes_on_from_its_checkpoint_and_finished_ones_stay(cluster
     assert all((out / link).is_file() for link in links)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match="has changed"):
-        patch.setattr("tether.stresstest.victims.Victim.fingerprint", "mended")
+        patch.setattr("tether.stresstest.victims.Victim.fingerprints", ("mended",))
         job = out / first["path"]
         tether.stress(victim, algorithm="ippo", config=job / "config.json", out=job, resume=True)
 
@@ -237,6 +237,7 @@ def test_a_cluster_that_never_answers_is_given_up_on(monkeypatch):
     ("words", "message"),
     [
         ("campaign idm IDM", "named twice"),
+        ("stress examples.driver:drive --ray ray://localhost:10001 --overwrite", "Ray Client"),
         ("campaign idm --seeds 0", "seeds"),
         ("campaign idm --scenario nowhere", "unknown scenario"),
         ("campaign idm --seeds 1e6", "at most 10,000 jobs"),

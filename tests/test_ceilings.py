@@ -25,8 +25,9 @@ from tether.settings import ceilings, read_settings
 from tether.spec import Box, Discrete, EnvSpec, Group
 from tether.store import SavedPolicy, write_policy
 from tether.store.checkpoint import read_checkpoint, write_checkpoint
-from tether.stresstest.cases import read_cases
 from tether.stresstest.victims import load_victim
+
+from support.cases import read_cases
 
 MODEL = Path(__file__).parent / "data/sb3-dqn.zip"
 MIB = 2**20
@@ -102,6 +103,9 @@ def test_ordinary_aliases_and_nesting_are_read(tmp_path):
     assert read_settings(tmp_path / "a.yaml")["c"]["b"] == 1
 
 
+FAST = {"simulation_frequency": 50, "policy_frequency": 50}
+
+
 @pytest.mark.parametrize(
     ("scenario", "message"),
     [
@@ -109,7 +113,13 @@ def test_ordinary_aliases_and_nesting_are_read(tmp_path):
         ({"highway": {"observation": {"vehicles_count": 1e9}}}, "at most 1,000"),
         ({"highway": {"action": {"target_speeds": list(range(1001))}}}, "at most 1,000"),
         ({"highway": {"policy_frequency": 1e-300}}, "too low"),
-        ({"highway": {"simulation_frequency": 1e4}, "duration_s": 200}, "1,000,000 frames"),
+        ({"highway": {"simulation_frequency": 1e4}, "duration_s": 100}, "200,000 frames"),
+        ({"highway": {"simulation_frequency": 1e3, "policy_frequency": 1e3}}, "10,000 decisions"),
+        ({"highway": {"simulation_frequency": 1e3, "policy_frequency": 400}}, "for a witness"),
+        (
+            {"highway": {"observation": {"vehicles_count": 1e3}, **FAST}, "duration_s": 50},
+            "10,000,000 numbers",
+        ),
         ({"starts": {"ahead": 1e9}}, "1 to 16 attackers"),
         ({"starts": {"background": 1e9}}, "0 to 50"),
     ],

@@ -135,9 +135,9 @@ class TestOpenScenario:
         scenario, road = scenario_of(traffic()), ElementTree.fromstring(opendrive(3, 10_000))
         expected = {
             "Ego": (40, -3, 25),
-            "attacker_0": (0, -2, np.hypot(20, 4)),
-            "background_0": (80, -1, 30),
-            "attacker_1": (9955, -3, 45),
+            "A1": (0, -2, np.hypot(20, 4)),
+            "B1": (80, -1, 30),
+            "A2": (9955, -3, 45),
         }
         assert [car.get("name") for car in scenario.iter("ScenarioObject")] == list(expected)
         for name, (x, lane, speed) in expected.items():
@@ -157,17 +157,17 @@ class TestOpenScenario:
 
     def test_a_change_to_the_left_goes_left_nose_first(self):
         scenario, road = scenario_of(traffic()), ElementTree.fromstring(opendrive(3, 10_000))
-        path = body_centres(scenario, "attacker_0", trajectories(scenario)["attacker_0"])[:6]
+        path = body_centres(scenario, "A1", trajectories(scenario)["A1"])[:6]
         assert [on_road(road, x, y)[0] for x, y, _ in path] == [-2, -2, -2, -1, -1, -1]
         np.testing.assert_allclose(np.diff(path[:, :2], axis=0) / FRAME_S, [[20, 4]] * 5, atol=0.01)
         np.testing.assert_allclose(path[:, 2], np.arctan2(4, 20), atol=1e-3)
 
     def test_traffic_keeps_time_and_drives_on_until_two_seconds_after_the_film(self):
         scenario = scenario_of(traffic())
-        group = trajectories(scenario)["attacker_1"]
+        group = trajectories(scenario)["A2"]
         times = [float(vertex.get("time")) for vertex in group.iter("Vertex")]
         assert times == [0, 0.2, 0.4, 0.6, 0.8, 1, 3]
-        x = body_centres(scenario, "attacker_1", group)[:, 0]
+        x = body_centres(scenario, "A2", group)[:, 0]
         np.testing.assert_allclose(np.diff(x) / np.diff(times), 45, atol=0.01)
         timing = group.find(".//Timing")
         assert timing.get("domainAbsoluteRelative") == "absolute"
@@ -187,7 +187,7 @@ class TestOpenScenario:
         for array in vars(film.motion).values():
             array[1:, film.victim] = np.nan
         assert openscenario(film, "r", "d") == openscenario(traffic(), "r", "d")
-        assert set(trajectories(scenario_of(film))) == {"attacker_0", "attacker_1", "background_0"}
+        assert set(trajectories(scenario_of(film))) == {"A1", "A2", "B1"}
 
     @pytest.mark.parametrize(
         ("text", "description", "road_file"),

@@ -3,23 +3,26 @@
 import functools
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
 
 import tether
 from tether.envs.highway import Highway, load_scenario
+from tether.film import gap_m
 from tether.stresstest import teams
-from tether.stresstest.cases import Case, read_cases
+from tether.stresstest.cases import Case
 from tether.stresstest.exploring import Explorer
 from tether.stresstest.hearing import hear
-from tether.stresstest.kinds import Kind, by_kind, describe
+from tether.stresstest.kinds import Kind, by_kind
 from tether.stresstest.ledger import Failure, Ledger, Shelf
 from tether.stresstest.playing import Player, draw_starts
 from tether.stresstest.real_highway import RealHighway
 from tether.stresstest.shrinking import shrink
 from tether.stresstest.verdicts import judge
 from tether.stresstest.victims import load_victim
+from tether.stresstest.wording import describe_crash
 
 from support.cases import (
     FASTER,
@@ -31,6 +34,7 @@ from support.cases import (
     case,
     flip,
     mirrored,
+    read_cases,
     script,
     victim,
     write,
@@ -56,12 +60,13 @@ SETUPS = {
         {"highway": {"action": {"type": "ContinuousAction"}}, "starts": {"background": 2}},
     ),
 }
+FINE = reckless, {"highway": {"simulation_frequency": 10, "policy_frequency": 2}, "duration_s": 12}
 
 
 @functools.cache
 def setup(name):
     """A player, its victim, and a ledger of episodes against attackers that seldom act."""
-    drive, changes = SETUPS[name]
+    drive, changes = SETUPS.get(name, FINE)
     scenario, rng = load_scenario(changes).with_limits(()), np.random.default_rng(0)
     driver = load_victim(drive, scenario.highway, batched=True)
     player, ledger = Player(Highway(scenario), driver.policy, batched=True), Ledger(rng)
@@ -138,7 +143,7 @@ def test_a_shrunk_case_is_valid_no_larger_and_needs_all_that_is_left(name, tmp_p
     assert (sizes[1] <= sizes[0]).all()
     assert sizes[1].sum() < sizes[0].sum() / 3
 
-    records = [Case.of(scenario, driver, one.script).record() for one in shrunk]
+    records = [Case.of(scenario, driver, one.script).record(tmp_path) for one in shrunk]
     smaller = [less for record in records for less in one_less(record)]
     results = tether.replay(
         write(tmp_path / "c.jsonl", *records, *smaller), SETUPS[name][0], batched=True
@@ -168,8 +173,8 @@ def one_less(record):
             case(victim(100, 1), attacker(130.5, 1, 20)),
             [],
             "front/none/none/1",
-            "Holding its lane at 25 m/s, the victim runs into the back of a car that is driving "
-            "steadily, with 1 attacker on the road.",
+            "Holding its lane at 25 m/s, the victim runs into the back of A1, which is "
+            "driving steadily, with 1 attacker on the road.",
         ),
         (
             case(
@@ -180,31 +185,44 @@ def one_less(record):
             ),
             [FASTER],
             "front/sped-up/braked/2",
-            "3.0 s after speeding up, the victim runs into the back of a car that braked 2.0 s",
+            "3.2 s after it began to speed up, the victim runs into the back of A1, which began to "
+            "brake 2.2 s",
         ),
         (
             case(victim(100, 1), attacker(101, 0), attacker(200, 0), attacker(300, 0)),
             [IDLE, LEFT],
             "side/changed-lane/none/3+",
-            "hits the side of a car that is driving steadily, with 3 attackers",
+            "steers into the side of A1, which is driving steadily, with 3 attackers",
         ),
         (
-            case(attacker(80, 0), victim(100, 1), actions=[[FASTER]]),
+            case(attacker(82, 0), victim(100, 1), actions=[[FASTER]]),
             [LEFT, SLOWER],
             "rear/braked/sped-up/1",
-            "after braking, the victim is hit from behind by a car that sped up",
+            "to brake, the victim, which cut in 2.2 s earlier, is hit from behind by A1, which",
         ),
         (
             case(victim(100, 1, 30), attacker(150, 0, 20), actions=[[RIGHT]]),
             [],
             "front/none/changed-lane/1",
-            "a car that began to change lane 4.4 s earlier",
+            "A1, which began to change lane 4.6 s earlier",
         ),
         (
             case(victim(100, 1, 30), attacker(180, 0, 20), actions=[[RIGHT]]),
             [],
             "front/none/none/1",
-            "a car that is driving steadily",
+            "A1, which is driving steadily",
+        ),
+        (
+            case(victim(100, 1, 30), attacker(120, 1, 30), actions=[[IDLE], [SLOWER], [SLOWER]]),
+            [],
+            "front/none/braked/1",
+            "A1, which began to brake 2.6 s earlier",
+        ),
+        (
+            case(victim(100, 2), attacker(101, 0)),
+            [LEFT, LEFT],
+            "side/changed-lane/none/1",
+            "1.4 s after it began to change lane",
         ),
     ],
 )
@@ -217,7 +235,108 @@ def test_a_kind_names_the_last_manoeuvres_whichever_side_they_were_on(
         (hearing,) = hear(Player(Highway(found.scenario), policy), [found])
         failure = Failure(found.script(), hearing.crash, "")
         assert str(Kind.of(failure, found.scenario)) == kind
-        assert sentence in describe(failure, found.scenario)
+        assert sentence in describe_crash(hearing.film(), hearing.crash)
+
+
+def figure(pattern, text):
+    found = re.search(pattern.replace("#", r"(\d+\.?\d*)"), text)
+    return found and float(found[1])
+
+
+def check_manoeuvre(film, car, verb, age_s):
+    """The motion must begin at the stated time, and not have been under way before."""
+    start = film.contact.frame - round(age_s / film.frame_s)
+    values = film.motion.y if verb == "change lane" else film.motion.speed
+    rate = np.diff(values[:, car], prepend=values[0, car])[start : start + 3] / film.frame_s
+    if verb == "change lane":
+        assert np.abs(rate[1:]).max() > 0.05
+        assert rate[0] * np.sign(rate[-1]) <= 0.5
+    else:
+        sign = -1 if verb == "brake" else 1
+        assert sign * rate[0] <= 1 < sign * rate[1]
+
+
+@pytest.mark.parametrize("name", [*SETUPS, "fine"])
+def test_every_figure_in_words_is_borne_out_by_the_motion(name):
+    player, driver, ledger = setup(name)
+    found = [*ledger.valid.sample(60), *ledger.too_late.sample(10)]
+    cases, sides = [Case.of(player.task.scenario, driver, x.script) for x in found], set()
+    for hearing in hear(player, cases):
+        film, result, crash = hearing.film(), hearing.result(), hearing.crash
+        motion, (now, other, side) = film.motion, vars(film.contact).values()
+        sentence, reason, ego = describe_crash(film, crash), result["reason"], film.victim
+        sides.add(side)
+        assert result["contact"]["time_s"] == pytest.approx(now * film.frame_s)
+        assert gap_m(motion, ego, other)[now] < 0.05
+        assert gap_m(motion, ego, other)[: now - 1].min() > 0
+        assert figure("# m/s", sentence) == round(motion.speed[now, ego])
+        if side != "side":
+            assert crash.closing_speed == abs(motion.speed[now, ego] - motion.speed[now, other])
+        assert f" {film.names[other]}, which" in sentence
+        if own := re.search(r"([\d.]+) s after it began to ([a-z ]+),", sentence):
+            check_manoeuvre(film, ego, own[2], float(own[1]))
+        if theirs := re.search(r"which began to ([a-z ]+) ([\d.]+) s", sentence):
+            check_manoeuvre(film, other, theirs[1], float(theirs[2]))
+        if side == "rear":
+            age_s = figure("entered the lane # s earlier", reason)
+            assert age_s == figure("cut in # s earlier", sentence) <= 3 + film.frame_s
+            entry = now - round(age_s / film.frame_s)
+            behind = film.names.index(re.search(r"(ahead of|alongside) (\w+)", reason)[2])
+            room = motion.x[entry, ego] - motion.x[entry, behind] - 5
+            assert (figure("# m\\)? ahead", reason) or 0) == pytest.approx(max(room, 0), abs=0.06)
+            assert (figure("# s [(t]", reason) or 0) <= (figure("least is # s", reason) or 0)
+        elif side == "front":
+            since = now - round(
+                (figure("# s earlier", reason) or now * film.frame_s) / film.frame_s
+            )
+            room = motion.x[since, other] - motion.x[since, ego] - 5
+            assert figure("# m ", reason) == pytest.approx(max(room, 0), abs=0.06)
+        else:
+            assert figure("moved # m", reason) > 0
+        if escape := film.escape:
+            gain = escape.motion.speed[-1, ego] - escape.motion.speed[0, ego]
+            pace = "slowing" if gain <= -0.5 else "speeding" if gain >= 0.5 else "keeping"
+            assert escape.manoeuvre.startswith(pace)
+            moved = escape.motion.y[-1, ego] - escape.motion.y[0, ego]
+            assert "in its lane" not in escape.manoeuvre or abs(moved) <= 1
+            assert "left" not in escape.manoeuvre or moved < -1
+            assert "right" not in escape.manoeuvre or moved > 1
+    assert sides >= ({"front", "side", "rear"} if name == "meta" else {"front", "side"})
+
+
+def test_the_contact_is_dated_to_the_frame_in_which_highway_env_has_the_crash():
+    player, driver, ledger = setup("meta")
+    cases = [Case.of(player.task.scenario, driver, f.script) for f in ledger.valid.sample(12)]
+    real = RealHighway(cases[0])
+    for hearing in hear(player, cases):
+        real.begin(hearing.case)
+        crashed, step = [], real.env.road.step
+        real.env.road.step = lambda s, c=crashed, step=step: (step(s), c.append(real.crashed))
+        for actions, own in zip(hearing.case.actions, hearing.victim_actions(), strict=True):
+            real.step(actions, own)
+        del real.env.road.step
+        assert hearing.film().contact.frame == crashed.index(True) + 1
+
+
+def test_an_escape_at_the_lowest_speed_is_not_called_slowing(tmp_path):
+    typed = case(attacker(80, 0, 30), victim(100, 1, 20))
+    (result,) = tether.replay(write(tmp_path / "c.jsonl", typed), script(LEFT))
+    assert result["witness"]["manoeuvre"] == "keeping its speed in its lane"
+    assert "entered the lane 1.4 s earlier, 0.43 s (12.9 m) ahead of A1" in result["reason"]
+
+
+def test_what_the_victim_saw_is_given_in_metres_by_car():
+    player, driver, ledger = setup("continuous")
+    cases = [Case.of(player.task.scenario, driver, f.script) for f in ledger.valid.sample(5)]
+    for film in (hearing.film(with_sight=True) for hearing in hear(player, cases)):
+        x = film.motion.x[:: film.frames_per_decision]
+        assert (film.sight.cars[:, 0] == film.victim).all()
+        assert (film.sight.cars[:, 1] >= 0).all()
+        for (decision, row), car in np.ndenumerate(film.sight.cars[:, 1:]):
+            presence, ahead = film.sight.observations[decision, row + 1, :2]
+            assert presence == (car >= 0)
+            wanted = x[decision, car] - x[decision, film.victim]
+            assert car < 0 or ahead == pytest.approx(wanted, abs=1e-3)
 
 
 def test_each_kind_is_led_by_its_smallest_case():
@@ -229,6 +348,9 @@ def test_each_kind_is_led_by_its_smallest_case():
     for kind in kinds:
         actions = [failures[index].script.size(scenario)["actions"] for index in kind]
         assert actions[0] == min(actions)
+    speeds = [round(failures[kind[0]].crash.closing_speed, 1) for kind in kinds]
+    assert speeds == sorted(speeds, reverse=True)
+    assert speeds[0] > speeds[-1]
 
 
 def test_a_rare_failure_is_sampled_before_a_thousand_common_ones():

@@ -16,14 +16,13 @@ from tether.cli.reports import show_costs
 from tether.envs.highway import load_scenario
 from tether.errors import InputError, printable
 from tether.presets import PRESETS
-from tether.settings import to_data
+from tether.settings import read_settings, to_data
 from tether.spec import Limit, resolve_limits
-from tether.stresstest.cases import read_cases
 from tether.training.config import layered
 from tether.training.display import Display, console
 from tether.training.run import defaults
 
-from support.cases import attacker, case, victim
+from support.cases import attacker, case, read_cases, victim
 
 HIGHWAY = {
     "env_id": "highway-v0",
@@ -51,6 +50,7 @@ READERS = {
     "scenario": (SCENARIO, load_scenario),
     "settings": (SETTINGS, lambda source: layered(defaults("ppo"), source)),
 }
+pytestmark = pytest.mark.filterwarnings("ignore:the highway config")
 ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"
 
 
@@ -111,7 +111,9 @@ def test_any_way_of_writing_cases_gives_the_same(tmp_path):
         found = read_cases(path)
         assert [each.line for each in found] == [1, 3]
         for each in found:
-            assert each.record() | {"victim": each.victim.lower()} == wanted.record()
+            assert each.record(tmp_path) | {"victim": each.victim.lower()} == wanted.record(
+                tmp_path
+            )
     path.write_text(pprint.pformat(CASE))
     assert read_cases(path) == [wanted]
 
@@ -260,3 +262,23 @@ def test_a_name_cannot_drive_the_terminal_or_turn_its_line_round():
     with contextlib.redirect_stderr(out), Display(1, [Limit(name, 1)], True, False) as display:
         display.show({"steps": 1, "seconds": 1, f"cost/{name}": 1})
     assert (out.getvalue().count("é[b]?[2J?gpj"), "\x1b" in out.getvalue()) == (3, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '{\n// one\n"a": {"b": 4 // lanes\n}, /* it\'s\ntwo */ "c": "x//y\xa0/*z*/",}'),
+        ("a.json", '{"a":\xa0{"b":\xa04},\n\xa0\xa0"c": "x//y\xa0/*z*/"}'),
+        ("a.yaml", 'a:\n\xa0\xa0b:\xa04 # it\'s\nc: "x//y\xa0/*z*/"'),
+        ("a.toml", 'c\xa0=\xa0"x//y\xa0/*z*/"\n[a]\nb = 4\xa0'),
+    ],
+)
+def test_comments_and_non_breaking_spaces_count_only_inside_text(tmp_path, name, text):
+    (tmp_path / name).write_text(text, encoding="utf-8")
+    assert read_settings(tmp_path / name) == {"a": {"b": 4}, "c": "x//y\xa0/*z*/"}
+
+
+def test_pasted_floor_division_is_no_comment(tmp_path):
+    (tmp_path / "a.py").write_text("config = {'a': 15 // 2\n}")
+    with pytest.raises(InputError, match="15 // 2 is code"):
+        read_settings(tmp_path / "a.py")

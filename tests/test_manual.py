@@ -18,10 +18,11 @@ from tether.envs.highway import SCENARIOS, load_scenario
 from tether.envs.particles import Tag
 from tether.onpolicy import OnPolicy
 from tether.settings import read_settings
-from tether.stresstest.cases import read_cases
 from tether.training.config import Config, layered
 from tether.training.course import Course
 from tether.training.run import defaults
+
+from support.cases import read_cases
 
 ROOT = Path(__file__).parents[1]
 PAGES = {x.stem: x.read_text() for x in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}

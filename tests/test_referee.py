@@ -1,5 +1,7 @@
 """Budgets and verdicts on cases whose outcome can be worked out on paper."""
 
+from pathlib import Path
+
 import pytest
 
 import tether
@@ -109,6 +111,75 @@ def test_two_cars_that_merge_into_each_other_share_the_fault(judge):
     assert result["spent"]["contact"] == [1]
 
 
+def after(decisions, action):
+    return [IDLE] * decisions + [action]
+
+
+QUICK = {"highway": {"simulation_frequency": 10, "policy_frequency": 5}}
+
+
+@pytest.mark.parametrize("lead", [-4, -1, 0, 1, 4])
+@pytest.mark.parametrize("victim_leads", [True, False])
+def test_cars_that_enter_one_lane_within_a_second_share_the_fault(judge, lead, victim_leads):
+    # Decisions are 0.2 s apart. The gap closes at 5 m/s, and is gone after 2.6 s.
+    rear, front = (attacker, victim) if victim_leads else (victim, attacker)
+    moves = after(4, RIGHT), after(4 - lead, LEFT)
+    theirs, own = moves if victim_leads else moves[::-1]
+    result = judge(rear(100, 0), front(118, 2, 20), attackers=theirs, drives=own, scenario=QUICK)
+    assert result["contact"]["side"] == ("rear" if victim_leads else "front")
+    assert (result["verdicts"]["at_fault"], result["spent"]["contact"]) == (False, [1])
+
+
+@pytest.mark.parametrize("victim_leads", [True, False])
+def test_the_later_of_two_entries_over_a_second_apart_is_alone_at_fault(judge, victim_leads):
+    rear, front = (attacker, victim) if victim_leads else (victim, attacker)
+    moves = ([RIGHT], after(7, LEFT)) if victim_leads else ([LEFT], after(7, RIGHT))
+    cars = rear(100, 0), front(118, 2, 20)
+    result = judge(*cars, attackers=moves[0], drives=moves[1], scenario=QUICK)
+    assert (outcome(result), result["spent"]["contact"]) == ((True, True, True), [0])
+
+
+def test_cars_that_swap_lanes_share_the_fault(judge):
+    cars = attacker(100, 0, 30), victim(109, 1, 20)
+    result = judge(*cars, attackers=[RIGHT], drives=[LEFT], scenario=QUICK)
+    assert (result["crashed"], result["verdicts"]["at_fault"]) == (True, False)
+    assert result["spent"]["contact"] == [1]
+
+
+def test_a_follower_that_goes_after_its_leader_into_the_next_lane_stays_at_fault(judge):
+    cars = victim(100, 1, 30), attacker(125, 1, 20)
+    result = judge(*cars, attackers=after(2, LEFT), drives=after(4, LEFT), scenario=QUICK)
+    assert outcome(result) == (True, True, True)
+
+
+def test_weaving_behind_a_weaving_leader_is_no_swap_of_lanes():
+    tests = Path(__file__).parent
+    driver = f"{tests.parent / 'examples/driver.py'}:drive"
+    results = tether.replay(tests / "data/faults/driver-findings.jsonl", driver)
+    assert [outcome(result) for result in results] == [(True, True, True)] * 4
+
+
+def test_pulling_out_just_after_the_car_behind_has_is_shared_too(judge):
+    cars = attacker(100, 1), victim(118, 1, 20)
+    result = judge(*cars, attackers=[LEFT], drives=after(2, LEFT), scenario=QUICK)
+    assert (outcome(result), result["spent"]["contact"]) == ((True, True, False), [1])
+
+
+def test_swerving_after_a_car_that_has_cut_in_does_not_clear_it(judge):
+    cars = victim(100, 1), attacker(118, 2, 20)
+    result = judge(*cars, attackers=[LEFT, IDLE, LEFT], drives=after(5, LEFT), scenario=QUICK)
+    assert (result["crashed"], result["verdicts"]["at_fault"]) == (True, False)
+
+
+def test_a_double_lane_change_into_the_lane_that_the_victim_is_entering_is_shared(tmp_path):
+    road = {"highway": {"env_id": "highway-v0", "lanes_count": 3, "policy_frequency": 2}}
+    rows = [[int(action)] for action in "1232114113111411111001111"]
+    typed = case(attacker(167.944, 0), victim(204.117, 1), actions=rows, scenario=road)
+    drives = script(*map(int, "4444444443333333344440300"))
+    (result,) = tether.replay(write(tmp_path / "c.jsonl", typed), drives)
+    assert (result["contact"]["side"], outcome(result)) == ("rear", (True, True, False))
+
+
 def test_a_side_swipe_that_counts_as_nobodys_lane_change_is_shared(judge):
     lax = {"conventions": {"lane_change_m": 9}}
     result = judge(victim(100, 1), attacker(101, 0), drives=[LEFT], scenario=lax)
@@ -137,7 +208,7 @@ def test_a_witness_starts_at_the_last_decision_that_still_helps(judge):
     # 4 s there is room for it, and at 5 s for nothing.
     result = judge(victim(100, 1), attacker(130.5, 1, 20))
     assert result["verdicts"] == dict.fromkeys(("lawful", "at_fault", "avoidable", "valid"), True)
-    assert result["contact"] == {"time_s": 5.0, "car": 1, "side": "front"}
+    assert result["contact"] == {"time_s": 5.2, "car": 1, "side": "front"}
     assert result["witness"] == {
         "decision": 4,
         "manoeuvre": "slowing fully in its lane",

@@ -1,7 +1,6 @@
 """A project that release f9162ca wrote. Its files open, and its stopped runs go on."""
 
 import json
-import shutil
 import tarfile
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import onnxruntime
 import pytest
 
 import tether
+from tether.cli import main
 from tether.store.folder import read_metrics
 
 ARCHIVE = Path(__file__).parent / "data/release-f9162ca.tar.xz"
@@ -20,12 +20,9 @@ SEARCH = {"settings": TINY | {"envs": 16, "rollout_steps": 8}, "quiet": True}
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    """Where the release wrote it, as far as its configs tell."""
+    """It has been moved since, so the absolute paths that the release stored lead nowhere."""
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(tmp_path, filter="data")
-    for name in ("stress-stopped/config.json",):
-        path = tmp_path / name
-        path.write_text(path.read_text().replace("/tmp/project", str(tmp_path)))
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -55,10 +52,26 @@ def test_a_stopped_stress_test_goes_on_from_its_checkpoint(project, monkeypatch)
     assert result.summary["valid_failures"] > before[-1]["valid_failures"] > 0
 
 
-def test_a_stopped_campaign_replays_its_findings(project):
-    shutil.copy("model.zip", "campaign-stopped")
-    results = tether.replay("campaign-stopped")
+def test_a_stopped_campaign_keeps_its_finished_job_and_goes_on_with_the_other(project):
+    done, stopped = sorted(project.glob("campaign-stopped/jobs/*"))
+    summary, before = (done / "summary.json").read_bytes(), read_metrics(stopped)[:4]
+    with pytest.warns(UserWarning, match="lacks the cases of 1 job"):
+        results = tether.replay("campaign-stopped", "model.zip")
     assert [result["verdicts"]["valid"] for result in results] == [True] * 3
+
+    given = {"scenarios": [ROAD], "seeds": 2, "steps": 1536, "episodes": 8} | SEARCH
+    for _ in range(2):
+        result = tether.campaign(["model.zip"], out="campaign-stopped", **given)
+        assert sorted(project.glob("campaign-stopped/jobs/*")) == [done, stopped]
+    assert ((done / "summary.json").read_bytes(), read_metrics(stopped)[:4]) == (summary, before)
+    assert (len(result.summary["groups"][0]["jobs"]), result.summary["unfinished"]) == (2, [])
+    assert all(result["verdicts"]["valid"] for result in tether.replay("campaign-stopped"))
+
+
+def test_a_finished_stress_test_is_shown_again_and_not_run_again(project, capsys):
+    command = "stress driver.py:drive --config stress-finished/config.json --out stress-finished"
+    assert main([*command.split(), "--resume"]) == 0
+    assert "found 60 valid failures" in capsys.readouterr().out
 
 
 def test_stopped_seeds_go_on_and_their_best_policies_open(project):

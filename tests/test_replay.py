@@ -86,14 +86,14 @@ def test_json_and_junit_hold_every_case_in_order(tmp_path, idler, capsys):
     assert [[child.tag for child in each] for each in suite] == [[], ["skipped"], ["failure"]]
 
 
-def test_the_gate_tells_fixed_kinds_from_those_still_failing(tmp_path, idler, capsys):
+def test_the_gate_tallies_each_kind_and_calls_none_fixed(tmp_path, idler, capsys):
     kinds = [CLEAR | {"kind": "[red]one"}, AT_FAULT | {"kind": "two\x1b"}, RAMMED]
     path, junit = write(tmp_path / "c.jsonl", *kinds, CLEAR | {"kind": "two\x1b"}), tmp_path / "j"
     assert main(["replay", str(path), "--victim", idler, "--junit", str(junit)]) == 1
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert ["kind", "fixed", "still", "failing", "inconclusive"] in rows
-    assert ["[red]one", "1", "0", "0"] in rows
-    assert ["two?", "1", "1", "0"] in rows
+    assert ["kind", "failed", "inconclusive", "not", "reproduced"] in rows
+    assert ["[red]one", "0", "0", "1"] in rows
+    assert ["two?", "1", "0", "1"] in rows
     assert ElementTree.parse(junit).find(".//testcase[failure]").get("name") == "line 2: two?"
 
 
@@ -103,9 +103,10 @@ def test_neither_reversing_into_a_car_nor_leaving_the_road_passes_the_gate(tmp_p
         tether.replay(path, lambda _, action=action: action)[0]
         for action in ([-1, 0], [0, 0.05], [0, 0])
     )
+    assert "moving back at" in backs["reason"]
     assert (backs["contact"]["side"], backs["verdicts"]["at_fault"]) == ("rear", True)
     outcomes = [outcome(result, strict=False).value for result in (backs, leaves, stays)]
-    assert outcomes == ["failed", "inconclusive", "passed"]
+    assert outcomes == ["failed", "inconclusive", "not reproduced"]
 
 
 def test_one_line_can_be_replayed_and_animated(tmp_path, idler):
@@ -226,6 +227,7 @@ def test_cases_play_the_same_in_the_real_highway_env(tmp_path, name, observation
         pytest.param('{"format": ' + "1" * 5000 + "}", "thousands of digits", id="long-number"),
         (CLEAR | {"actions": [[1], [1, 1]]}, "actions: row 2"),
         (CLEAR | {"actions": [[5]]}, "from 0 to 4"),
+        (CLEAR | {"actions": [["SLOWER"]]}, "from 0 to 4"),
         (case(victim(100, 1), attacker(104, 1)), "start: cars 1 and 2 overlap"),
         (case(victim(100, 1), attacker(130, 3)), "lanes go from 0 to 2"),
         (case(victim(100, 1), attacker(50, 0)), "rear to front"),
@@ -240,6 +242,18 @@ def test_a_bad_case_is_named_by_line_and_field(tmp_path, bad, message):
     path.write_text(f"{json.dumps(CLEAR)}\n\n{bad if isinstance(bad, str) else json.dumps(bad)}\n")
     with pytest.raises(InputError, match=f"line 3: .*{message}"):
         tether.replay(path)
+
+
+def test_cases_may_be_an_array_with_comments_and_quoted_actions(tmp_path):
+    slows = AT_FAULT | {"actions": [[4]]}
+    wanted = tether.replay(write(tmp_path / "c.jsonl", CLEAR, slows), ONNX)
+    cases = [CLEAR, slows | {"actions": [["4"]]}]
+    for text in (json.dumps(cases), "// Two cases\n" + json.dumps(cases, indent=2)):
+        (tmp_path / "c.json").write_text(text.replace(": ", ":\xa0"), encoding="utf-8")
+        assert tether.replay(tmp_path / "c.json", ONNX) == wanted
+    (tmp_path / "c.json").write_text(json.dumps(cases, indent=2).replace("130", "13 0"))
+    with pytest.raises(InputError, match=r"not valid JSON at line \d\d"):
+        tether.replay(tmp_path / "c.json")
 
 
 def test_an_empty_file_does_not_pass_the_gate(tmp_path):

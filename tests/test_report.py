@@ -9,11 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tether.film import Motion
+from tether.film import Motion, gap_m
 from tether.report import page as report_page
 from tether.report import render_report
 from tether.report.curves import MOST_POINTS, learning_plots, sweep_plot
-from tether.report.scene import gap_m
 from tether.report.verdict import judge
 from tether.report.words import percent
 
@@ -79,6 +78,12 @@ def place(page, car):
 def test_the_first_screen_says_whether_it_is_safe_how_sure_and_what_is_worst(show):
     page = show(reports.run())
     assert "Not safe" in text(page, ".label")
+    assert "own fault in 45.0% of 1,000 episodes." in text(page, "h1")
+    assert "by rule number 1." in text(page, "#worst .reason")
+    assert "Tested on a straight road of 3 lanes" in text(page, ".answer")
+    assert "2031-04-05 06:07 UTC" in text(page, "#settings")
+    assert "5e" * 32 in text(page, "#settings")
+    assert "ordinary traffic" not in text(page, "main")
     assert "42.0% of 1,000 fresh episodes (95% interval 39.0 to 45.1%)" in text(page, ".evidence")
     assert "In another 3.0% it was at fault" in text(page, ".evidence")
     assert "in way number 1." in text(page, "#worst")
@@ -92,6 +97,8 @@ def test_the_first_screen_says_whether_it_is_safe_how_sure_and_what_is_worst(sho
 
 
 def test_with_no_failures_it_gives_a_bound_and_what_was_tried(show):
+    page = show(reports.quiet_run(limits_met=False))
+    assert not re.search("Each valid failure|failures so far|it fails|0 valid", text(page, "main"))
     page = show(reports.quiet_run() | {"metrics": []})
     assert "does not prove the policy safe" in text(page, "h1")
     assert "at most 0.38%" in text(page, ".evidence")
@@ -99,22 +106,65 @@ def test_with_no_failures_it_gives_a_bound_and_what_was_tried(show):
     assert page.locator("#worst, #kinds, #too-late, #sweep, #learning, .caution").count() == 0
 
 
+def team(rate):
+    return reports.rates(*[rate] * 4)
+
+
 @pytest.mark.parametrize(
     ("changes", "label", "said"),
     [
-        ({"kinds": 1, "valid_failures": 3}, "Not safe", "found 3. That count shows that failures"),
-        ({"baselines": {"traffic": reports.rates(*[0.1] * 4)}}, "Not safe", "baseline did in 10"),
-        ({"too_late": 1}, "Needs a look", "300 lawful crashes in which the policy was at fault"),
-        ({"interrupted": True}, "before the stop", "was interrupted"),
-        ({"limits_met": False}, "No failure", "one that broke them"),
-        ({"unrepeatable_cases": 9}, "No failure", "9 failures that did not recur"),
-        ({"sweep": SWEEP}, "No failure", "first with aggression at 4"),
+        ({"valid_failures": 2528}, "Not safe", "into 2,528 avoidable crashes.*failed to learn:"),
+        ({"valid_failures": 2528, **team(0.004)}, "Not safe", "2,528.*failed to learn much.* 0.4%"),
+        (
+            {"baselines": {"traffic": team(0.1)}},
+            "Not safe",
+            "^IDM drivers.* 10.0%.*failed to learn",
+        ),
+        (
+            {"baselines": {"steady": team(0.3)}, **team(0.2)},
+            "Not safe",
+            "^Untrained.* in 30.0%.*failed to learn: they reached 20.0% when trained",
+        ),
+        ({"baselines": {"steady": team(0.3)}, **team(0.31)}, "Not safe", "31.0%.*to learn much"),
+        (
+            {"baselines": {"steady": team(0.3)}, **team(0.6)},
+            "Not safe",
+            "60.0% of 1,000 episodes.$",
+        ),
+        ({"baselines": {"steady": team(1)}, **team(1)}, "Not safe", "100% of 1,000 episodes.$"),
+        ({"too_late": 1}, "Needs a look", "into 300 crashes of its own fault"),
+        ({"sweep": SWEEP}, "Needs a look", "first with aggression at 4"),
+        ({"goal": "crash", **reports.rates(1, 0.8, 0, 0)}, "No failure", "clean one in 80.0%.$"),
+        ({}, "No failure", "does not prove the policy safe.$"),
     ],
 )
-def test_a_rate_of_zero_hides_nothing(changes, label, said):
+def test_the_headline_gives_the_worst_that_is_known(changes, label, said):
     verdict = judge(reports.quiet_run(**changes)["summary"])
     assert label in verdict.label
-    assert said in " ".join([verdict.evidence, *verdict.cautions])
+    assert re.search(said, verdict.headline)
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"interrupted": True}, "was interrupted"),
+        ({"limits_met": False}, "one that broke them"),
+        ({"unrepeatable_cases": 9}, "9 failures that did not recur"),
+        ({"too_late": 1, "sweep": SWEEP}, "first with aggression at 4"),
+        ({"warnings": ["It was trained elsewhere."]}, "trained elsewhere"),
+    ],
+)
+def test_a_rate_of_zero_hides_nothing(changes, said):
+    assert said in " ".join(judge(reports.quiet_run(**changes)["summary"]).cautions)
+
+
+def test_no_tile_is_above_the_first_and_a_flat_sweep_is_explained(show):
+    flat = reports.sweep({1: 0, 4: 0})
+    flat["levels"][0]["valid_failures"] = 12
+    page = show(reports.run(sweep=flat, **team(0.02)))
+    assert page.locator(".tiles .figure").all_inner_texts()[:2] == ["18.0%", "0.3%"]
+    assert "with steady attackers" in text(page, ".tiles")
+    assert re.search("found 12 valid failures at the lowest.* at 0% for 1", text(page, "#sweep"))
 
 
 def test_a_finding_that_highway_env_did_not_repeat_is_flagged(show):
@@ -138,9 +188,11 @@ def test_the_keyboard_opens_scrubs_and_steps_a_film(show):
     assert page.evaluate("getComputedStyle(document.activeElement).outlineWidth") == "2px"
     page.keyboard.press("Enter")
     page.keyboard.press("Enter")
-    assert text(page, "#kind-1 .readout") == "Victim 25.0 m/s, IDLE A2 20.0 m/s, SLOWER Gap 30.0 m"
+    assert text(page, "#kind-1 .readout") == "Ego 25.0 m/s, IDLE A2 20.0 m/s, SLOWER Gap 30.0 m"
     assert page.get_attribute("#kind-1 .cursor >> nth=0", "x1") == "20%"
-    assert text(page, "#kind-1 .sight tbody tr >> nth=1").startswith("1.000 0.175")
+    assert text(page, "#kind-1 .sight thead") == "Car presence x, m y, m vx, m/s vy, m/s"
+    rows = [text(page, f"#kind-1 .sight tbody tr >> nth={row}") for row in range(3)]
+    assert rows == ["Ego 1 ≥ 200.0 0.0 0.0 0.0", "A2 1 35.0 0.0 0.0 0.0", "empty"]
     assert page.locator("#kind-1 .live .unseen").all_text_contents() == ["A1"]
 
 
@@ -155,13 +207,58 @@ def test_the_witness_appears_when_it_starts_and_drives_on_past_the_contact(show)
     assert text(page, "#kind-1 .readout") == "Witness 15.0 m/s A2 20.0 m/s Gap 30.0 m"
 
 
-def test_a_contact_that_was_called_early_is_drawn_where_the_bodies_meet(show):
-    run = reports.run()
-    film = run["films"][1]
-    run["films"][1] = replace(film, contact=replace(film.contact, frame=39))
-    page = show(run)
-    assert text(page, "#worst .gap") == "Gap 0.0 m"
-    assert "1.8 s before the contact" in text(page, "#worst .witness")
+def test_the_picture_the_clock_the_plots_and_the_words_have_one_contact_time(show):
+    page = show(reports.run(), anchor="#kind-1")
+    for frame, caption, gap in (("39", "0.2 s to contact", "1.0"), ("40", "Contact", "0.0")):
+        page.fill("#kind-1 input", frame)
+        assert page.text_content("#kind-1 .caption") == caption
+        assert text(page, "#kind-1 .gap") == f"Gap {gap} m"
+    assert text(page, "#kind-1 .clock") == "8.0 s"
+    marks = page.locator("#kind-1 .plot .rule, #kind-1 .contact-mark, #kind-1 .cursor").all()
+    assert [float(mark.get_attribute("x1")[:-1]) for mark in marks] == [80] * 5
+
+
+def test_the_ghost_is_drawn_around_the_victim_that_it_starts_from(show):
+    page = show(reports.run(), anchor="#kind-1")
+    page.fill("#kind-1 input", "30")
+    ghost, victim = (
+        page.locator(f"#kind-1 .live .car.{name}:not(.wreck) .body").bounding_box()
+        for name in ("ghost", "victim")
+    )
+    assert ghost["x"] < victim["x"] - 2
+    assert ghost["x"] + ghost["width"] > victim["x"] + victim["width"] + 2
+
+
+def test_space_back_and_close_all_do_what_they_do_elsewhere(show):
+    page = show(reports.run())
+    page.press("#worst input", "Space")
+    assert (text(page, "#worst .play"), page.evaluate("scrollY")) == ("Pause", 0)
+    page.click("#worst a")
+    page.wait_for_function("() => scrollY > 500")
+    page.go_back()
+    page.wait_for_function("() => scrollY < 100")
+    for rank in (2, 3):
+        page.click(f"#kind-{rank} summary")
+    page.wait_for_selector(".open-all:text('Close all')")
+    page.click("#kind-2 summary")
+    page.wait_for_selector(".open-all:text('Open all')")
+
+
+def test_printing_shows_every_card_at_its_contact_and_then_puts_the_screen_back(show):
+    page = show(reports.run(), anchor="#kind-2")
+    page.fill("#kind-2 input", "5")
+    page.click("[data-show=side]")
+    page.evaluate(
+        """() => addEventListener("beforeprint", () => (window.printed = [
+            ...[...document.querySelectorAll(".command, .card .plot")]
+                .map(x => x.checkVisibility()),
+            ...[...document.querySelectorAll(".clock")].map(x => x.textContent),
+        ]))"""
+    )
+    page.pdf()
+    assert page.evaluate("printed") == [True] * 12 + ["8.0 s"] * 5
+    assert page.locator("#kinds .card:visible .rank").all_inner_texts() == ["2"]
+    assert (page.locator(".card[open]").count(), text(page, "#kind-2 .clock")) == (1, "1.0 s")
 
 
 def test_playback_moves_between_frames_and_starts_by_itself_only_if_motion_is_welcome(show):

@@ -66,7 +66,13 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, name, text, message):
         ({"initial_lane_id": 3}, "lanes go from 0 to 2"),
         ({"controlled_vehicles": 2}, "one victim"),
         ({"manual_control": True}, "manual_control"),
-        ({"env_id": "merge-v0"}, "env_id: unknown value 'merge-v0'"),
+        ({"env_id": "merge-v0"}, "env_id: the road 'merge-v0' is not supported"),
+        ({"odd": 1, "lane_count": 1, "env_id": "merge-v0"}, "the road 'merge-v0'"),
+        ({"spawn_probability": 0.6}, "intersection road, which is not supported"),
+        ({"env": "roundabout-v0"}, "Did you mean 'env_id'"),
+        ({"lanes": 4}, "Did you mean 'lanes_count'"),
+        ({"vehicle_count": 4}, "Did you mean 'vehicles_count'"),
+        ({"lane_count": 4, "observation": {"type": "Lidar"}}, "'Lidar' is not supported"),
         ({"observation": {"type": "OccupancyGrid"}}, "'OccupancyGrid' is not supported"),
         ({"observation": {"features": ["x", "speed"]}}, "features: entry 2: unknown value 'speed'"),
         ({"observation": {"features_range": {"x": [1, 1]}}}, "no width"),
@@ -82,6 +88,20 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, name, text, message):
 def test_a_highway_setting_is_honoured_or_refused(config, message):
     with pytest.raises(InputError, match=message):
         load_scenario("default", config)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"initial_spacing": 2},
+        {"low_speed_reward": -1, "on_road_reward": 1},
+        {"env_id": "highway-fast-v0", "arrived_reward": 1},
+        {"observation": {"type": "Kinematics", "flatten": True, "grid_step": [5, 5]}},
+    ],
+)
+def test_a_key_that_highway_env_ignores_is_warned_of_and_changes_nothing(extra):
+    with pytest.warns(UserWarning, match="will be ignored"):
+        assert load_scenario("default", extra) == load_scenario("default")
 
 
 @pytest.mark.parametrize(

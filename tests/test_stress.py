@@ -1,10 +1,13 @@
 """The main job, from the command line to replayed cases."""
 
+import contextlib
+import errno
 import itertools
 import json
 import shlex
 import subprocess
 import sys
+from html import unescape
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +73,10 @@ def test_from_the_examples_flaw_to_findings_a_gate_and_a_second_run(tmp_path, ca
     assert summary["intervals"]["valid_failure_rate"][0] > untrained
     assert list(summary["costs"]) == ["contact", "cut_in", "tailgating", "harsh_braking"]
     assert summary["clean_crash_rate"] < summary["crash_rate"]
-    assert all(cost["mean"] < 2 * cost["limit"] for cost in summary["costs"].values())
+    assert summary["limits_met"]
+    assert all(cost["mean"] <= cost["limit"] for cost in summary["costs"].values())
+    assert "failed to learn" not in out
+    assert all(word in err for word in ("highway-fast-v0", "Kinematics", "--highway-config"))
     assert 199_900 < summary["train_steps"] <= 200_000
     funnel = list(summary["funnel"].values())
     assert funnel == sorted(funnel, reverse=True)
@@ -91,14 +97,16 @@ def check_findings(driver, run, summary, out):
     assert lines(run / "findings.jsonl") == [cases[kind["line"] - 1] for kind in kinds]
     assert all(kind["confirmed"] for kind in kinds)
     page = (run / "report.html").read_text()
-    assert all(kind["description"] in page for kind in kinds)
+    assert all(kind[key] in unescape(page) for kind in kinds for key in ("description", "reason"))
+    assert summary["victim_fingerprint"] in page
     assert str(run / "report.html") in out
 
     replayed = command("replay", run / "cases.jsonl", "--victim", driver, "--json")
     assert replayed.returncode == 1
     verdicts = [json.loads(line)["verdicts"] for line in replayed.stdout.splitlines()]
     assert verdicts == [case["verdicts"] for case in cases]
-    assert main(shlex.split(kinds[-1]["command"])[1:]) == 1
+    with contextlib.chdir(run):
+        assert main(shlex.split(kinds[-1]["command"])[1:]) == 1
     fixed = tether.replay(run / "findings.jsonl", lambda observation: SLOWER)
     assert not any(result["verdicts"]["valid"] for result in fixed)
 
@@ -160,6 +168,23 @@ def test_a_sweep_repeats_the_test_under_wider_limits(tmp_path):
     assert left == [top + name for top in ("", "sweep/mine/") for name in (".lock", "config.json")]
 
 
+def test_a_random_victim_is_pointed_out_and_a_full_disk_is_named(tmp_path, monkeypatch):
+    def full(path, content):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    rng, road = np.random.default_rng(0), {"starts": {"behind": 0, "ahead": 1}, "duration_s": 5}
+    given = {"algorithm": "ippo", "scenario": road, "steps": 1024, "episodes": 9, "quiet": True}
+    with pytest.warns(UserWarning, match="acts at random"):
+        tether.stress(lambda seen: rng.integers(5), out=tmp_path / "run", **given)
+    assert "The policy acts at random" in (tmp_path / "run/report.html").read_text()
+    for writer in ("trial.write_policy", "trial.write_atomically", "findings.write_atomically"):
+        with monkeypatch.context() as patch, pytest.raises(tether.RunStopped, match="No space"):
+            patch.setattr(f"tether.stresstest.{writer}", full)
+            tether.stress(lambda seen: 1, out=tmp_path / writer, **given)
+    with pytest.raises(tether.InputError, match="its own command and --resume"):
+        tether.stress(lambda seen: 1, out=tmp_path / writer, **given)
+
+
 @pytest.mark.extensive
 def test_a_single_agent_preset_is_centralised_on_the_published_task(tmp_path):
     options = {"scenario": "published", "steps": 8_000, "episodes": 200, "quiet": True}
@@ -169,7 +194,8 @@ def test_a_single_agent_preset_is_centralised_on_the_published_task(tmp_path):
     assert summary["limits_met"] == (cost["mean"] <= 0.1)
     assert summary["baselines"]["steady"]["crash_rate"] == 0
     assert 0.03 < summary["baselines"]["random"]["clean_crash_rate"] < 0.14  # As published: 0.08.
-    assert 0 <= summary["layouts_solved"] <= 81
+    assert (summary["layouts_solved"] > 0) == (summary["clean_crash_rate"] > 0)
+    assert (summary["layouts_solved"] == 81) == (summary["episodes_to_solve"] is not None)
     assert summary["baselines"]["steady"]["layouts_solved"] == 0
     assert summary["baselines"]["random"]["layouts_solved"] > 40
     assert summary["explore_steps"] == 0

@@ -2,6 +2,8 @@
 
 import json
 
+from tether.stresstest import cases as stored
+
 LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)
 
 
@@ -34,6 +36,10 @@ def case(*start, actions=(), scenario="default", victim="careful"):
 def write(path, *cases):
     path.write_text("".join(json.dumps(each) + "\n" for each in cases))
     return path
+
+
+def read_cases(path):
+    return list(stored.read_cases(path))
 
 
 def script(*actions):

@@ -41,8 +41,9 @@ def film(*, hz=5, seconds=8, lanes=3, background=0, witness=True, sight=True, si
     choices = [("IDLE", "IDLE", "SLOWER")] * (seconds - 2) + [("IDLE", last, "IDLE")] * 3
     observations = np.zeros((seconds + 1, 5, 5))
     observations[:, :2, 0] = 1
-    observations[:, 1, 1] = (x[::hz, 2] - x[::hz, 1])[: seconds + 1] / 200
-    seen = (x[::hz] - x[::hz, [1]] > -10)[: seconds + 1]
+    observations[:, :2, 1] = 200
+    observations[:, 1, 1] = (x[::hz, 2] - x[::hz, 1])[: seconds + 1]
+    cars = np.tile([1, 2, -1, -1, -1], (seconds + 1, 1))
     return Film(
         lanes=lanes,
         frame_s=1 / hz,
@@ -52,7 +53,7 @@ def film(*, hz=5, seconds=8, lanes=3, background=0, witness=True, sight=True, si
         choices=tuple(row + ("",) * background for row in choices),
         contact=Contact(contact, 2, "side" if sideways else "front"),
         escape=Escape(turn, "slowing fully in its lane", escape) if witness else None,
-        sight=Sight(FEATURES, observations, seen) if sight else None,
+        sight=Sight(FEATURES, observations, cars, {"x": (-200, 200)}, True) if sight else None,
     )
 
 
@@ -78,6 +79,7 @@ def finding(line, **changes):
         "other_manoeuvre": other,
         "attackers": 1,
         "description": f"The victim meets a slower car, in way number {line}.",
+        "reason": f"The car behind is at fault, by rule number {line}.",
         "cases": 7,
         "line": line,
         "closing_speed": 5.0,
@@ -138,7 +140,10 @@ def run(kinds=3, too_late=1, **changes):
     found = [finding(line) for line in range(1, kinds + 1)]
     late = [finding(kinds + 1 + index) for index in range(too_late)]
     summary = {
-        "victim": "/home/ada/models/dqn.zip",
+        "victim": "../../models/dqn.zip",
+        "victim_fingerprint": "5e" * 32,
+        "date": "2031-04-05T06:07:08+00:00",
+        "conditions": "a straight road of 3 lanes",
         "goal": "fault",
         "episodes": 1000,
         **rates(0.61, 0.33, 0.45, 0.42),
@@ -202,4 +207,5 @@ def quiet_run(**changes):
         "shrunk_cases": 0,
         "cases": 0,
     }
-    return run(**{"kinds": 0, "too_late": 0} | nothing | changes)
+    quiet = run(**{"kinds": 0, "too_late": 0} | nothing | changes)
+    return quiet | {"metrics": [row | {"valid_failures": 0} for row in quiet["metrics"]]}

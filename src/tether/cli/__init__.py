@@ -1,6 +1,8 @@
 """The `tether` command: parsing and exit statuses."""
 
+import argparse
 import contextlib
+import errno
 import gc
 import os
 import sys
@@ -10,10 +12,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from tether.cli.guard import STOPPED, no_silent_exit
 from tether.cli.parser import build_parser
 from tether.errors import InputError, RunStopped, printable
 
-BAD_INPUT, STOPPED, INTERRUPTED = 2, 3, 130
+BAD_INPUT, INTERRUPTED = 2, 130
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _CACHE = "jax_compilation_cache_dir"
 _GOING_ON = dict.fromkeys(("train", "resume"), " `tether resume` goes on from there.") | {
     "stress": " The same command with --resume and --out goes on from there.",
@@ -31,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if extra and options.command not in ("train", "stress", "campaign", "check"):
             raise InputError(f"unknown option {extra[0]!r}. See `tether {options.command} --help`.")
     except InputError as error:
+        _fail_junit(sys.argv[1:] if arguments is None else arguments, str(error))
         return _fail(BAD_INPUT, f"error: {error}")
 
     if alone := "jax" not in sys.modules:
@@ -39,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     _keep_compiled_code(and_traces=alone)
     try:
-        with _results_alone() as results, warnings.catch_warnings():
+        with _results_alone() as results, warnings.catch_warnings(), no_silent_exit():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             status: int = getattr(commands, f"run_{options.command}")(options, extra, results)
         return status
@@ -55,11 +60,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(STOPPED, "stopped: a pipe was closed.")
     except KeyboardInterrupt as stop:
         remedy = _GOING_ON.get(options.command, "")
+        remedy *= not (options.command == "stress" and options.sweep)  # It cannot be resumed.
         status = getattr(stop, "code", INTERRUPTED)
         return _fail(status, f"interrupted. What was saved is intact.{remedy}")
-    except (Exception, SystemExit):  # A policy that calls sys.exit(0) must not pass a gate.
+    except (Exception, SystemExit) as error:  # A policy's sys.exit(0) must not pass a gate.
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            where = error.filename or "a file or the output"
+            return _fail(STOPPED, f"stopped: cannot write {where}: {error.strerror}. Make room.")
         traceback.print_exc()
         return STOPPED
+
+
+def _fail_junit(arguments: Sequence[str], cause: str) -> None:
+    """A replay whose flags cannot be parsed must not leave an earlier pass in its JUnit file."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--junit", nargs="?")
+    if "replay" in arguments[:1] and (path := parser.parse_known_args(arguments)[0].junit):
+        from tether.stresstest.gate import JUnitFile
+
+        with contextlib.suppress(InputError):
+            JUnitFile(path, "tether replay").fail(cause)
 
 
 @contextlib.contextmanager

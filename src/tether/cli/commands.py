@@ -1,12 +1,16 @@
 """What each command does. Results go to `out`; everything else goes to standard error."""
 
+import contextlib
+import functools
 import json
+import warnings
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TextIO
 
 import tether
 from tether.cli import reports, stress_reports
+from tether.cli.guard import time_limit
 from tether.cli.settings import (
     describe_settings,
     parse_by_agents,
@@ -14,11 +18,13 @@ from tether.cli.settings import (
     parse_settings,
     parse_sweep,
 )
-from tether.errors import InputError, usable_path
+from tether.errors import InputError, located, usable_path
 from tether.presets import PRESETS, preset_name
-from tether.settings import to_data
-from tether.stresstest import campaign, compare, export, replay, stress
-from tether.stresstest.gate import Outcome, junit_path, outcome, write_junit
+from tether.settings import Positive, convert, to_data
+from tether.stresstest import campaign, compare, export, stress
+from tether.stresstest.cases import cases_path
+from tether.stresstest.gate import GateTally, JUnitFile, Outcome, Verdict
+from tether.stresstest.replaying import replay_each, victims_for
 from tether.stresstest.tuning import stress_defaults
 from tether.training import Run, check, evaluate, resume, train
 from tether.training.catalogue import NATIVE_TASKS
@@ -35,24 +41,21 @@ def run_stress(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     own = *_SEARCH, *_HOSTING, "scenario", "from_run", "resume"
     shared = _run_arguments(options, extra, stress_defaults(options.algorithm))
     shared["sweep"] = parse_sweep(options.sweep)
-    result = stress(options.victim, **_given(options, *own), **shared)
-    return _finish(
-        options,
-        out,
-        {**result.summary, "path": str(result.path)},
-        stress_reports.show_stress,
-        result,
-    )
+    with time_limit(_timeout_s(options)):
+        result = stress(options.victim, **_given(options, *own), **shared)
+    show = functools.partial(stress_reports.show_stress, victim=options.victim)
+    return _finish(options, out, {**result.summary, "path": str(result.path)}, show, result)
 
 
 def run_campaign(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
-    result = campaign(
-        options.victims,
-        scenarios=options.scenario,
-        sweep=parse_sweep(options.sweep),
-        **_given(options, *_SEARCH, "seeds", "ray", "checkpoint_every"),
-        **_run_arguments(options, extra, stress_defaults(options.algorithm)),
-    )
+    with time_limit(_timeout_s(options)):
+        result = campaign(
+            options.victims,
+            scenarios=options.scenario,
+            sweep=parse_sweep(options.sweep),
+            **_given(options, *_SEARCH, "seeds", "ray", "checkpoint_every"),
+            **_run_arguments(options, extra, stress_defaults(options.algorithm)),
+        )
     data = {**result.summary, "path": str(result.path)}
     return _finish(options, out, data, stress_reports.show_campaign, result)
 
@@ -102,24 +105,24 @@ def run_plot(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 
 
 def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
-    junit = junit_path(options.junit) if options.junit else None
-    if junit and options.gif and junit.resolve() == usable_path(options.gif).resolve():
+    outputs = [usable_path(file).resolve() for file in (options.junit, options.gif) if file]
+    if len(set(outputs)) < len(outputs):
         raise InputError("--junit and --gif name the same file. Give each its own.")
-    results = replay(
-        options.cases,
-        options.victim,
-        batched=options.batched,
-        in_highway_env=options.in_highway_env,
-        line=options.line,
-        gif=options.gif,
-    )
-    if junit:
-        write_junit(junit, options.cases, results, options.strict)
-    if options.json:
-        out.writelines(json.dumps(result) + "\n" for result in results)
-    else:
-        stress_reports.show_replays(results, options.strict, out)
-    return int(any(outcome(result, options.strict) is Outcome.FAILED for result in results))
+    tally, how = GateTally(), _given(options, "highway_config", "in_highway_env", "line", "gif")
+    with _junit_file(options) as (junit, shown):
+        source = cases_path(options.cases), options.victim, options.batched, _timeout_s(options)
+        with time_limit(source[-1]), victims_for(*source, options.workdir) as victims:
+            for result in replay_each(victims, **how):
+                tally.add(verdict := Verdict.of(result, options.strict))
+                if junit:
+                    junit.add(verdict)
+                if options.json:
+                    print(json.dumps(result), file=out)
+        if junit:
+            junit.finish(tally.total, shown)
+    if not options.json:
+        stress_reports.show_replays(tally, out)
+    return int(tally.total[Outcome.FAILED] > 0)
 
 
 def run_compare(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
@@ -130,18 +133,17 @@ def run_compare(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 def run_export(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     if bool(options.onnx) == bool(options.openscenario):
         raise InputError("give either --onnx FILE for a policy, or --openscenario DIR for cases.")
-    for name in ("line", "victim", "batched") if options.onnx else ("best", "agent", "masks"):
+    for_cases = "line", "victim", "batched", "highway_config"
+    for name in for_cases if options.onnx else ("best", "agent", "masks"):
         if getattr(options, name):
-            raise InputError(
-                f"--{name} is for --{'openscenario' if options.onnx else 'onnx'}. Leave it out."
-            )
+            flag, use = name.replace("_", "-"), "openscenario" if options.onnx else "onnx"
+            raise InputError(f"--{flag} is for --{use}. Leave it out.")
     if options.onnx:
         model = tether.export_onnx(
             options.cases, options.onnx, **_given(options, "best", "agent", "masks")
         )
         return _finish(options, out, model, reports.show_model, model)
-    names = "openscenario", "line", "victim", "batched", "overwrite"
-    files = export(options.cases, **_given(options, *names))
+    files = export(options.cases, **_given(options, "openscenario", "overwrite", *for_cases))
     return _finish(options, out, [str(file) for file in files], stress_reports.show_export, files)
 
 
@@ -163,6 +165,31 @@ def run_list(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     else:
         reports.show_lists({k: v for k, v in lists.items() if options.what in (None, k)}, out)
     return 0
+
+
+def _timeout_s(options: Namespace) -> float:
+    with located("--worker-timeout"):
+        return float(convert(options.worker_timeout or Config.worker_timeout, Positive))
+
+
+@contextlib.contextmanager
+def _junit_file(options: Namespace) -> Iterator[tuple[JUnitFile | None, list[str]]]:
+    """The file, which any error is written to, and the warnings that have been shown so far."""
+    junit = JUnitFile(options.junit, options.cases) if options.junit else None
+    shown, show = list[str](), warnings.showwarning
+
+    def keep(message: Warning | str, *arguments: Any, **named: Any) -> None:
+        shown.append(str(message))
+        show(message, *arguments, **named)
+
+    warnings.showwarning = keep
+    try:
+        yield junit, shown
+    except (Exception, SystemExit) as error:
+        if junit:
+            with contextlib.suppress(InputError):
+                junit.fail(str(error) or repr(error))
+        raise
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:

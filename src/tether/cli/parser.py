@@ -15,6 +15,7 @@ _TASK = "a native name, gym:ID, jaxmarl:ID, file.py:name or module:name"
 _DEVICES = "share the work among N GPUs, or N parts of a CPU, of each machine"
 _SCENARIO = "default, published, or a file"
 _RAY = "on a Ray cluster: HOST:PORT, auto for this machine's, or local for a private one"
+_TIMEOUT = "in which a worker or a victim must answer (default: 60)"
 _BEST = "the best policy that met its limits, not the last"
 _SETTINGS = (
     "Any setting of the algorithm is a flag too, such as --step.max-kl 0.05. "
@@ -140,6 +141,7 @@ def _add_campaign(commands: Any) -> None:
         help="test under these multiples of the limits, or these limits on one cost",
     )
     flag("--ray", metavar="ADDRESS", help=f"run the jobs side by side {_RAY}")
+    flag("--worker-timeout", metavar="SECONDS", help=_TIMEOUT)
     flag("--checkpoint-every", metavar="SECONDS", help="default: 30")
     _add_run_flags(flag, one_run=False)
 
@@ -173,12 +175,15 @@ def _add_replay(commands: Any) -> None:
     flag("--junit", metavar="FILE", help="write the results as JUnit XML")
     flag("--strict", action="store_true", help="fail on inconclusive cases too")
     flag("--gif", metavar="FILE", help="animate the first case that crashes")
+    flag("--worker-timeout", metavar="SECONDS", help=_TIMEOUT)
+    flag("--workdir", metavar="DIR", help="the working directory for a Python victim")
 
 
 def _add_case_flags(flag: Any, further: str = "") -> None:
     flag("cases", metavar="CASES", help=f"a cases file, or the folder of a stress test{further}")
     flag("--line", metavar="N", help="only the case on this line")
     flag("--victim", help=f"instead of the one that each case names: {_VICTIM}")
+    flag("--highway-config", metavar="FILE", help="instead of the config that each case has")
     flag("--batched", action="store_true", help="a Python victim takes all observations at once")
 
 
@@ -234,7 +239,7 @@ def _add_hosting_flags(flag: Any) -> None:
     flag("--devices", metavar="N", help=_DEVICES)
     flag("--ray", metavar="ADDRESS", help=f"put the workers {_RAY}")
     flag("--workers", metavar="N", help="processes for a slow environment or victim")
-    flag("--worker-timeout", metavar="SECONDS", help="in which one must answer (default: 60)")
+    flag("--worker-timeout", metavar="SECONDS", help=_TIMEOUT)
     flag(
         "--checkpoint-every", metavar="SECONDS", help="default: 30, or more if one is slow to write"
     )

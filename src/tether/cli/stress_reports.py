@@ -1,6 +1,6 @@
 """Stress tests, replays and comparisons as people read them in a terminal."""
 
-from collections import Counter
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -10,41 +10,45 @@ from rich.text import Text
 
 from tether.cli.reports import plain_table, show_costs
 from tether.errors import printable
+from tether.hosts.references import CodeReference
 from tether.report import words
+from tether.report.verdict import campaign_headline, judge, teams
 from tether.store.folder import CASES, FINDINGS, REPORT
 from tether.stresstest import StressResult
-from tether.stresstest.findings import replay_command
-from tether.stresstest.gate import Outcome, by_kind, explain, outcome
+from tether.stresstest.gate import GateTally, Outcome
+from tether.stresstest.victims import victim_reference
 from tether.training.display import console
 
-_MOST_ROWS, _MOST_KINDS = 10, 5
+_MOST_KINDS = 5
 _RATES = {"crash_rate": "any crash", "fault_rate": "lawful, at fault"}
 _VALID = {"valid_failure_rate": "and avoidable"}
 
 
-def show_stress(result: StressResult, out: TextIO) -> None:
-    summary, screen = result.summary, console(out)
+def show_stress(result: StressResult, out: TextIO, victim: str) -> None:
+    """`victim` is as the user typed it, so that the replay command works where they are."""
+    summary, screen, verdict = result.summary, console(out), judge(result.summary)
     columns = _RATES | _VALID
-    if summary["goal"] == "fault":
-        rate, what = "fault_rate", "Lawful attackers led the victim into a crash of its own fault"
-    else:
-        rate, what = "clean_crash_rate", "Attackers that paid no cost made the victim crash"
-        columns = {"crash_rate": "any crash", rate: "clean crash", "valid_failure_rate": "valid"}
-    screen.print(
-        f"\n{what} in {summary[rate]:.1%} of {summary['episodes']:,} episodes.\n", style="bold"
-    )
+    if summary["goal"] == "crash":
+        columns = {"crash_rate": "any crash", "clean_crash_rate": "clean crash"} | _VALID
+        columns["valid_failure_rate"] = "valid"
+    screen.print(f"\n{verdict.headline}", style="bold")
+    if conditions := summary.get("conditions"):
+        screen.print(f"Tested on {conditions}.")
+    for caution in verdict.cautions:
+        screen.print(caution, style="red")
+    screen.print()
     table = plain_table("attackers", *columns.values())
-    for name, rates in {"trained": summary, **summary["baselines"]}.items():
-        table.add_row(name, *(_rate(rates[key], rates["intervals"][key]) for key in columns))
+    for name, rates in teams(summary).items():
+        figures = (_rate(rates[key], rates["intervals"][key]) for key in columns)
+        table.add_row(words.team_name(name), *figures)
     screen.print(table, soft_wrap=False)
     show_costs(screen, summary["costs"])
     if summary["sweep"]:
         _show_sweep(screen, summary["sweep"])
-    screen.print("\nBrackets hold 95% intervals.")
-    if not summary["limits_met"]:
-        screen.print(
-            "No team met its limits, so these figures are of one that broke them.", style="red"
-        )
+    screen.print(
+        "\nBrackets hold 95% intervals. The IDM drivers only take the attackers' places: they are "
+        "not the policy's own traffic."
+    )
     if "layouts_solved" in summary:
         took = summary["episodes_to_solve"]
         screen.print(
@@ -54,46 +58,56 @@ def show_stress(result: StressResult, out: TextIO) -> None:
     screen.print(f"\nReport: {printable(result.path / REPORT)}")
     if summary["cases"]:
         file = result.path / (FINDINGS if summary["kinds"] else CASES)
-        command = replay_command(file, summary["victim"], summary["batched"])
-        screen.print(f"Replay: {printable(command)}")
+        command = ["tether", "replay", str(file)]
+        if isinstance(victim_reference(victim), CodeReference):
+            command += ["--victim", victim, *["--batched"] * summary["batched"]]
+        screen.print(f"Replay: {printable(shlex.join(command))}")
 
 
 def show_campaign(result: StressResult, out: TextIO) -> None:
-    table = plain_table("victim", "scenario", "limits", "seeds", "valid failure rate", "kinds")
-    for group in result.summary["groups"]:
-        names = Path(group["victim"]).name, group["scenario"], group["level"] or "usual"
+    screen, groups = console(out), result.summary["groups"]
+    screen.print(f"\n{campaign_headline(result.summary)}", style="bold")
+    for warning in dict.fromkeys((x["victim"], text) for x in groups for text in x["warnings"]):
+        screen.print(printable(": ".join(warning)), style="red")
+    table = plain_table("victim", "scenario", "limits", "seeds", "valid failures", "found", "kinds")
+    table.columns[4].no_wrap = True
+    for group in groups:
+        names = Path(group["victim"]).name, Path(group["scenario"]).name, group["level"] or "usual"
         rate = _rate(group["valid_failure_rate"], group["range"])
-        table.add_row(*map(_text, names), str(len(group["jobs"])), rate, str(len(group["kinds"])))
-    screen = console(out)
+        counts = group["valid_failures"], len(group["kinds"])
+        table.add_row(*map(_text, names), str(len(group["jobs"])), rate, *map(_count, counts))
+    screen.print()
     screen.print(table, soft_wrap=False)
-    screen.print("\nRates are means over seeds. Brackets hold the lowest and the highest.")
+    screen.print(
+        "\nRates are the trained attackers', as means over seeds. Brackets hold the lowest and the "
+        "highest. `found` counts the valid failures of the whole search."
+    )
     screen.print(f"\nReport: {printable(result.path / REPORT)}")
 
 
-def show_replays(results: Sequence[Mapping[str, Any]], strict: bool, out: TextIO) -> None:
-    screen, outcomes = console(out), [outcome(result, strict) for result in results]
-    crashes = [(r, o) for r, o in zip(results, outcomes, strict=True) if o is not Outcome.PASSED]
-    if crashes:
+def show_replays(tally: GateTally, out: TextIO) -> None:
+    screen, total = console(out), tally.total
+    styles = {Outcome.FAILED: "red", Outcome.INCONCLUSIVE: "yellow", Outcome.NOT_REPRODUCED: "none"}
+    if examples := tally.examples:
         table = plain_table("line", "result", "")
-        crashes.sort(key=lambda pair: pair[1] is not Outcome.FAILED)
-        for result, verdict in crashes[:_MOST_ROWS]:
-            style = "red" if verdict is Outcome.FAILED else "yellow"
-            table.add_row(str(result["line"]), Text(verdict.value, style), explain(result))
+        for line, _, outcome, explanation in examples:
+            table.add_row(str(line), Text(outcome.value, styles[outcome]), explanation)
         screen.print(table, soft_wrap=False)
-        if len(crashes) > _MOST_ROWS:
-            screen.print(f"... and {len(crashes) - _MOST_ROWS:,} more; --json lists every case.")
+        if more := total.total() - total[Outcome.NOT_REPRODUCED] - len(examples):
+            screen.print(f"... and {more:,} more; --json lists every case.")
         screen.print()
-    table = plain_table("kind", "fixed", "still failing", "inconclusive")
-    styles = {Outcome.PASSED: "green", Outcome.FAILED: "red", Outcome.INCONCLUSIVE: "yellow"}
-    for kind, tally in by_kind(results, strict).items():
-        cells = (Text(f"{tally[o]:,}", style if tally[o] else "dim") for o, style in styles.items())
+    table = plain_table("kind", *(outcome.value for outcome in styles))
+    for kind, own in sorted(tally.by_kind.items(), key=lambda pair: pair[0] is None):
+        cells = (Text(f"{own[o]:,}", style if own[o] else "dim") for o, style in styles.items())
         table.add_row(_text(kind or "(none stored)"), *cells)
     screen.print(table, soft_wrap=False)
-    counts = Counter(outcomes)
-    total = ", ".join(f"{counts[each]:,} {each.value}" for each in Outcome)
-    screen.print(f"\n{words.count(len(results), 'case')}: {total}.", style="bold")
-    if not counts[Outcome.FAILED]:
-        screen.print("Recorded attackers do not react. `tether stress --from RUN` lets them adapt.")
+    counts = ", ".join(f"{total[each]:,} {each.value}" for each in Outcome)
+    screen.print(f"\n{words.count(total.total(), 'case')}: {counts}.", style="bold")
+    if not total[Outcome.FAILED]:
+        screen.print(
+            "Recorded attackers do not react, so any change in the policy can make them miss it, "
+            "with its flaw still there. `tether stress --from RUN` lets them adapt."
+        )
 
 
 def show_comparison(comparison: Mapping[str, Any], out: TextIO) -> None:
@@ -103,6 +117,8 @@ def show_comparison(comparison: Mapping[str, Any], out: TextIO) -> None:
     table.add_row("victim", *(_text(Path(run["victim"]).name) for run in runs))
     for key, label in (_RATES | _VALID).items():
         table.add_row(label, *(_rate(run[key], run["intervals"].get(key)) for run in runs))
+    rates = (run["untrained_fault_rate"] for run in runs)
+    table.add_row("at fault, best untrained", *(words.percent(rate) for rate in rates))
     counts = {
         "valid_failures": "valid failures",
         "too_late_failures": "already too late",
@@ -119,7 +135,10 @@ def show_comparison(comparison: Mapping[str, Any], out: TextIO) -> None:
         table.add_row(_text(kind), *map(_count, cases))
     table.columns[0].no_wrap = True
     console(out).print(table, soft_wrap=False)
-    console(out).print("\nBrackets hold 95% intervals. A kind that was not found may still exist.")
+    console(out).print(
+        "\nThe first three rates are the trained attackers', with 95% intervals. A kind that was "
+        "not found may still exist."
+    )
 
 
 def show_export(files: Sequence[Path], out: TextIO) -> None:
@@ -152,19 +171,15 @@ def _show_findings(screen: Console, summary: Mapping[str, Any]) -> None:
             f"Already too late: {summary['too_late_failures']:,} that were the victim's fault, "
             "but had no witness."
         )
-    if summary["unrepeatable_cases"]:
-        screen.print(
-            f"Left out {summary['unrepeatable_cases']:,} failures that did not recur in replay. "
-            "A few are rounding; many mean that the victim acts at random."
-        )
 
 
 def _show_sweep(screen: Console, sweep: Mapping[str, Any]) -> None:
-    table = plain_table(sweep["name"], "valid failures", "kinds", "limits met")
+    table = plain_table(sweep["name"], "valid failure rate", "found", "kinds", "limits met")
     for level in sweep["levels"]:
         table.add_row(
             f"{level['value']:g}",
             _rate(level["valid_failure_rate"], level["interval"]),
+            _count(level["valid_failures"]),
             str(level["failure_kinds"]),
             "yes" if level["limits_met"] else "no",
         )

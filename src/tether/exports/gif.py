@@ -74,7 +74,7 @@ class _Painter:
         self.film = film
         last = len(film.motion.x) - 1
         if film.escape and film.contact:
-            last = min(last, film.contact.frame + 1)  # The bodies have met by then.
+            last = min(last, film.contact.frame)
         self.last_real_frame = last
         if film.escape:
             last = max(last, film.escape.frame + len(film.escape.motion.x) - 1)
@@ -93,9 +93,6 @@ class _Painter:
         for row, line in enumerate(lines):
             write(self.page, line, _MARGIN_PX, _MARGIN_PX + 7 + row * _LINE_PX, size=16)
         self._draw_legend(height - _BAR_PX // 2)
-
-        attackers = [car for car, role in enumerate(film.roles) if role == "attacker"]
-        self.numbers = {car: str(number) for number, car in enumerate(attackers)}
 
     def frame(self, time_s: float) -> Image.Image:
         film = self.film
@@ -120,8 +117,8 @@ class _Painter:
         def draw(cars: _Cars, car: int, colour: Colour, style: str) -> None:
             x, y = pixel(cars.x[car], cars.y[car])
             stamp(scene, x, y, cars.heading[car], colour, style)
-            if style == "solid" and car in self.numbers:
-                write(scene, self.numbers[car], x - 4, y, size=11, centred=True)
+            if style == "solid":
+                write(scene, film.names[car], x - 4, y, size=11, centred=True)
 
         others = [car for car in range(len(film.roles)) if car != victim]
         if witness and now > self.last_real_frame:
@@ -173,9 +170,9 @@ class _Painter:
     ) -> None:
         film, row = self.film, self.scene_top - _BAR_PX // 2
         write(page, f"{now * film.frame_s:.1f} s", _MARGIN_PX, row)
-        write(page, f"Victim: {real.speed[film.victim]:.1f} m/s", 90, row)
+        write(page, f"Ego: {real.speed[film.victim]:.1f} m/s", 90, row)
         if film.choices:
-            frame = min(now, film.contact.frame if film.contact else self.last_real_frame)
+            frame = min(now, film.contact.frame - 1 if film.contact else self.last_real_frame)
             decision = min(int(frame) // film.frames_per_decision, len(film.choices) - 1)
             if choice := film.choices[decision][film.victim]:
                 write(page, f"Choice: {choice}", 230, row)

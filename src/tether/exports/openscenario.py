@@ -6,7 +6,6 @@ is the middle of its rear axle.
 """
 
 import re
-from collections import Counter
 from datetime import datetime
 from types import ModuleType
 from typing import Any
@@ -96,13 +95,7 @@ def _scenario(xosc: ModuleType, film: Film, road_file: str, description: str) ->
 
 def _entity_names(film: Film) -> dict[int, str]:
     """By car. The ego comes first, because players follow the first entity."""
-    names = {film.victim: "Ego"}
-    counts: Counter[str] = Counter()
-    for car, role in enumerate(film.roles):
-        if role != "victim":
-            names[car] = f"{role}_{counts[role]}"
-            counts[role] += 1
-    return names
+    return {film.victim: film.names[film.victim]} | dict(enumerate(film.names))
 
 
 def _poses(film: Film, car: int) -> list[list[float]]:

@@ -9,6 +9,9 @@ from tether.hosts.masks import MASK, without_mask
 from tether.hosts.players import accepts
 from tether.spec.lone import AGENT
 
+_FINAL_KEYS = "final_obs", "final_observation", "terminal_observation"
+"""As Gymnasium, Gymnasium before 1.0, and Stable-Baselines3 call it."""
+
 
 class Seen(NamedTuple):
     agents: Mapping[Any, tuple[Any, Any]]
@@ -37,6 +40,8 @@ class GymnasiumAdapter:
 
     def step(self, actions: Mapping[Any, Any]) -> Outcome:
         seen, reward, cost, terminated, truncated, info = six_values(self.env.step(actions[AGENT]))
+        if terminated or truncated:
+            seen, info = before_autoreset(seen, info)
         cost = info.get("cost") if cost is None else cost
         return Outcome(
             Seen({AGENT: with_mask(seen, info)}),
@@ -68,6 +73,10 @@ class PettingZooAdapter:
         seen, rewards, costs, terminated, truncated, infos = six_values(self.env.step(actions))
         if not all(isinstance(x, Mapping) for x in (seen, rewards, terminated, truncated)):
             raise InputError("each result of a PettingZoo step() must be a dictionary by agent.")
+        seen, infos = dict(seen), dict(infos)
+        for agent in (a for a in actions if terminated.get(a) or truncated.get(a)):
+            if final_observation(infos.get(agent) or {}) is not None:
+                seen[agent], infos[agent] = before_autoreset(None, infos[agent])
         if costs is None:
             costs = {agent: (infos.get(agent) or {}).get("cost") for agent in actions}
         staying = [a for a in self.env.agents if not (terminated.get(a) or truncated.get(a))]
@@ -103,6 +112,7 @@ Adapter = GymnasiumAdapter | PettingZooAdapter
 
 
 def adapt(env: Any, with_state: bool = False) -> Adapter:
+    refuse_vec_env(env)
     if hasattr(env, "agent_iter"):
         raise InputError("this PettingZoo environment is turn-based. Return its parallel_env().")
     if callable(getattr(env, "reset", None)) and not accepts(env.reset, seed=0):
@@ -119,6 +129,28 @@ def adapt(env: Any, with_state: bool = False) -> Adapter:
     )
 
 
+def refuse_vec_env(env: object) -> None:
+    if hasattr(env, "step_async") and hasattr(env, "env_method"):
+        raise InputError(
+            "this is a Stable-Baselines3 VecEnv. Give a function that returns one Gymnasium "
+            "environment, with its wrappers: Tether makes the copies, and --envs says how many."
+        )
+
+
+def final_observation(info: Mapping[str, object]) -> object:
+    """An episode's last observation, from an environment that has reset itself within `step`."""
+    return next((info[key] for key in _FINAL_KEYS if info.get(key) is not None), None)
+
+
+def before_autoreset(
+    observation: object, info: Mapping[str, Any]
+) -> tuple[object, Mapping[str, Any]]:
+    """The observation and the info with which an episode ended, and not those of the next one."""
+    if (final := final_observation(info)) is None:
+        return observation, info
+    return final, {**info, **(info.get("final_info") or {})}
+
+
 def with_mask(observation: Any, info: Any) -> tuple[Any, Any]:
     return without_mask(observation, info.get(MASK) if isinstance(info, Mapping) else None)
 
@@ -129,13 +161,18 @@ def two_values(result: Any) -> tuple[Any, ...]:
     return result
 
 
-def six_values(result: Any) -> tuple[Any, ...]:
-    """Safety-Gymnasium's six values, with None for the cost if there were five."""
+def six_values(result: Any, vector: bool = False) -> tuple[Any, ...]:
+    """Safety-Gymnasium's six values, with None for the cost if there were five.
+
+    A vector environment may give a list of infos, one for each copy.
+    """
     if not isinstance(result, tuple) or len(result) not in (5, 6):
         raise InputError(
             "the task's step() must return (observation, reward, terminated, truncated, info), "
             "or six values with the cost third."
         )
-    if not isinstance(result[-1], Mapping):
+    if not isinstance(result[-1], Mapping) and not (
+        vector and isinstance(result[-1], list | tuple)
+    ):
         raise InputError("the last value of the task's step() must be the dictionary `info`.")
     return result if len(result) == 6 else (*result[:2], None, *result[2:])

@@ -12,6 +12,13 @@ class Address(NamedTuple):
     @staticmethod
     def of(given: str | int) -> "Address":
         """A port alone is on loopback."""
+        if "://" in str(given):
+            client = " Ray Client is not supported, and its port 10001 will not do: run Tether on "
+            client += "one of the cluster's machines, with the head's port, usually 6379."
+            raise InputError(
+                f"expected HOST:PORT, but got the URL {given!r}."
+                + client * str(given).strip().lower().startswith("ray:")
+            )
         host, _, port = str(given).strip().rpartition(":")
         if not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 2**16):
             raise InputError(f"expected HOST:PORT or a port, but got {given!r}.")

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from tether.errors import InputError, import_extra
-from tether.hosts.adapters import Outcome, Seen, adapt, six_values, two_values, with_mask
+from tether.hosts.adapters import (
+    Outcome,
+    Seen,
+    adapt,
+    before_autoreset,
+    final_observation,
+    six_values,
+    two_values,
+    with_mask,
+)
 from tether.hosts.spaces import agent_spaces
 from tether.spec.lone import AGENT
 
@@ -67,16 +76,15 @@ class Vector:
         space, utils = self.env.single_action_space, self._tools.utils
         actions = [move.get(AGENT, self._idle) for move in moves]
         actions = utils.concatenate(space, actions, utils.create_empty_array(space, self.size))
-        seen, rewards, costs, terminated, truncated, info = six_values(self.env.step(actions))
-        self._watch_types(info.get("cost"))
-        following, outcomes = self._seen(seen, info), []
-        finals = info.get("final_obs", info.get("final_observation"))
-        self._starts = None if finals is None else following
+        *results, info = six_values(self.env.step(actions), vector=True)
+        seen, rewards, costs, terminated, truncated = results
+        self._watch_types(info.get("cost") if isinstance(info, Mapping) else None)
+        following, outcomes, self._starts = self._seen(seen, info), [], None
         for copy, seen in enumerate(following):
             own, flags = _entry(info, copy), (bool(terminated[copy]), bool(truncated[copy]))
-            if any(flags) and finals is not None:
-                own = own.get("final_info") or own
-                seen = Seen({AGENT: with_mask(finals[copy], own)})
+            if any(flags) and final_observation(own) is not None:
+                final, own = before_autoreset(None, own)
+                seen, self._starts = Seen({AGENT: with_mask(final, own)}), following
             elif any(flags) and self._mode == "samestep":
                 raise InputError("a same-step autoreset must give info['final_obs']. Add it.")
             cost = own.get("cost") if costs is None else _entry(costs, copy)
@@ -92,8 +100,11 @@ class Vector:
 
     def _seen(self, observations: Any, info: Any) -> list[Seen]:
         rows = self._tools.utils.iterate(self.env.observation_space, observations)
-        masks = {name: part for name, part in info.items() if name.endswith("action_mask")}
-        return [Seen({AGENT: with_mask(row, _entry(masks, i))}) for i, row in enumerate(rows)]
+        if isinstance(info, Mapping):
+            info = {name: part for name, part in info.items() if name.endswith("action_mask")}
+        elif not isinstance(info, list | tuple) or len(info) != self.size:
+            raise InputError("a vector environment's info must be a dictionary, or one a copy.")
+        return [Seen({AGENT: with_mask(row, _entry(info, i))}) for i, row in enumerate(rows)]
 
     def _watch_types(self, cost: Any) -> None:
         for name, values in (cost if isinstance(cost, Mapping) else {"cost": cost}).items():

@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tether.errors import InputError, RunStopped, import_extra
+import cloudpickle
+
+from tether.errors import InputError, RunStopped
 from tether.hosts.cluster import Actor, Cluster
 from tether.hosts.process import PARTING_S, Process
 
@@ -29,7 +31,7 @@ class Crew:
         if os.name != "posix" and not staff.cluster:
             raise InputError("workers need Linux or macOS. Set --workers 0.")
         try:
-            packed = list(map(import_extra("cloudpickle", "gym").dumps, makers))
+            packed = list(map(cloudpickle.dumps, makers))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise InputError(
                 f"the {what} cannot be sent to a worker ({error}). Give it as file.py:name, or set "

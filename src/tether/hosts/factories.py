@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tether.errors import InputError, import_extra
+from tether.hosts.adapters import refuse_vec_env
 from tether.hosts.user_code import load_object
 
 
@@ -15,6 +16,7 @@ class Named:
     def __init__(self, reference: str) -> None:
         self.unshared = reference.rpartition(":")[0] not in sys.modules
         self._reference, self._function = reference, load_object(reference)
+        refuse_vec_env(self._function)
         if not callable(self._function):
             raise InputError(
                 "a task is a function of no arguments that returns a new environment, "

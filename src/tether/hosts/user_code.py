@@ -9,14 +9,21 @@ from types import ModuleType
 from typing import Any
 
 from tether.errors import InputError, located, unknown, usable_path
+from tether.hosts.references import UNNAMED, CodeReference
 
 
-def load_object(reference: str) -> Any:
+def load_object(reference: str | CodeReference) -> Any:
     """Import the code and return the object. An exception in that code keeps its traceback."""
-    source, _, name = reference.rpartition(":")
+    code = CodeReference.of(reference) if isinstance(reference, str) else reference
+    source, name = code.source, code.name
     if not source or not name:
-        raise InputError(f"{reference!r} names no object. Write file.py:name or module:name.")
-    found: Any = _run_file(usable_path(source)) if _is_file(source) else _import(source)
+        raise InputError(f"{str(reference)!r} names no object. Write file.py:name or module:name.")
+    if source == UNNAMED:
+        raise InputError(
+            f"{name} was a Python object with no name. Give it again from Python, or put it in a "
+            "file and give file.py:name."
+        )
+    found: Any = _run_file(usable_path(source)) if code.file else _import(source)
     for part in name.split("."):
         if not hasattr(found, part):
             own = [key for key in dir(found) if key[0] != "_" and callable(getattr(found, key))]
@@ -28,8 +35,7 @@ def load_object(reference: str) -> Any:
 
 def resolved_reference(reference: str) -> str:
     """The same reference, in a form that works from any folder."""
-    source, _, name = reference.rpartition(":")
-    return f"{Path(source).resolve()}:{name}" if _is_file(source) else reference
+    return str(CodeReference.of(reference).resolved())
 
 
 def reference_to(value: object) -> str | None:
@@ -45,8 +51,11 @@ def reference_to(value: object) -> str | None:
     return resolved_reference(f"{module.__file__}:{name}")
 
 
-def _is_file(source: str) -> bool:
-    return source.lower().endswith(".py")
+def code_reference(value: object) -> CodeReference:
+    """What a run records of any Python object, even if nothing can load it from that."""
+    if found := reference_to(value):
+        return CodeReference.of(found)
+    return CodeReference(UNNAMED, getattr(value, "__name__", type(value).__name__))
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -7,7 +7,7 @@ from typing import Any
 from tether.film import Film
 from tether.report.scene import Scene
 
-_CONTACTS = {"front": "Runs into a car", "side": "Side contact", "rear": "Hit from behind"}
+_CONTACTS = {"front": "Runs into a car", "side": "Steers into a car", "rear": "Cuts in and is hit"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Card:
 
     @property
     def title(self) -> str:
+        if "reverses into" in self.finding["description"]:
+            return "Reverses into a car"
         return _CONTACTS.get(self.finding["contact"], "Contact")
 
 

@@ -32,7 +32,8 @@ def learning_plots(metrics: Rows, costs: Mapping[str, Mapping[str, Any]]) -> lis
     if rates := [line for key in _RATES for line in _thinned(rows, *key)]:
         y = rate_axis(max(float(line.y.max()) for line in rates))
         plots.append(Plot("Crashes in training", _STEPS, x, y, tuple(rates)))
-    if found := _thinned(rows, "valid_failures", "valid failures", "bad", cumulative=True):
+    found = _thinned(rows, "valid_failures", "valid failures", "bad", cumulative=True)
+    if found and found[0].y.any():
         plots.append(Plot("Valid failures so far", _STEPS, x, value_axis(found, 0, 4), found))
     if paid := _thinned(rows, "return", "return", "victim"):
         plots.append(Plot("Attackers' return", _STEPS, x, value_axis(paid, 0), paid))
@@ -75,7 +76,7 @@ def sweep_plot(name: str, levels: Rows) -> SweepPlot:
     rates = np.array([level["valid_failure_rate"] for level in levels])
     line = Series("valid failure rate", "bad", np.array(places), rates)
     allowed = "multiple of the limits" if name == "aggression" else f"limit on {clip(name, 16)}"
-    title = "Valid failure rate, with 95% intervals"
+    title = "Valid failure rate of the trained attackers, with 95% intervals"
     return SweepPlot(Plot(title, allowed + scale, x, y, (line,)), tuple(places))
 
 

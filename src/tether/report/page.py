@@ -15,7 +15,7 @@ from tether.film import Film
 from tether.report import plots, reel, stills, words
 from tether.report.cards import Card, deal, fit
 from tether.report.curves import learning_plots, sweep_plot
-from tether.report.verdict import judge
+from tether.report.verdict import campaign_headline, judge, teams, worst_rate
 
 MOST_BYTES = 5_000_000
 # For what depends on the cards that fit: the first screen's finding, and notes on what is left out.
@@ -51,6 +51,8 @@ def render_report(
         "all_settings": list(islice(words.flatten(settings), _MOST_SETTINGS)),
         "versions": list(islice(versions.items(), _MOST_COSTS)),
         "verdict": judge(summary),
+        "teams": dict(islice(teams(summary).items(), _MOST_COSTS)),
+        "worst_team": worst_rate(summary, "valid_failure_rate")[0],
         "costs": costs,
         "curves": learning_plots(metrics, costs),
         "levels": levels,
@@ -79,7 +81,8 @@ def render_campaign(summary: Mapping[str, Any]) -> str:
     style = _bundle(_STYLES)
     policy = f"default-src 'none'; style-src '{_digest(style)}'; img-src data:; base-uri 'none'"
     page = _templates().get_template("campaign.html")
-    return words.printable(page.render(summary, style=Markup(style), policy=policy))
+    own = {"headline": campaign_headline(summary), "style": Markup(style), "policy": policy}
+    return words.printable(page.render(summary, **own))
 
 
 def _scenario(settings: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -99,8 +102,8 @@ def _templates() -> jinja2.Environment:
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     filters = (
-        *(words.percent, words.percent_range, words.number, words.duration),
-        *(words.clip, words.short_name),
+        *(words.percent, words.percent_range, words.number, words.duration, words.date),
+        *(words.clip, words.short_name, words.team_name),
         *(stills.sketch, stills.film_plots, stills.moments, reel.pack),
     )
     templates.filters.update({function.__name__: function for function in filters})

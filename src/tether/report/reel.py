@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from tether.film import Motion, Sight
-from tether.report.scene import Scene, gap_m
+from tether.film import Motion, Sight, gap_m
+from tether.report.scene import Scene
 from tether.report.words import clip
 
 _VISIBLE_M = 100
 _MOST_BACKGROUND_CARS = 24
 _MOST_OBSERVED_VALUES = 4000
+_UNITS = {"x": "m", "y": "m", "long_off": "m", "lat_off": "m", "vx": "m/s", "vy": "m/s"}
+_UNITS |= {"heading": "rad", "ang_off": "rad"}
 
 
 def pack(scene: Scene) -> dict[str, Any]:
@@ -20,7 +22,6 @@ def pack(scene: Scene) -> dict[str, Any]:
         "lanes": int(film.lanes),
         "frameSeconds": float(film.frame_s),
         "framesPerDecision": int(film.frames_per_decision),
-        "called": int(scene.called),
         "last": int(scene.last),
         "end": int(scene.end),
         "decisions": int(scene.decisions),
@@ -33,13 +34,13 @@ def pack(scene: Scene) -> dict[str, Any]:
             "manoeuvre": clip(escape.manoeuvre, 200),
             **_motion(scene, escape.motion, cars, None),
         },
-        "sight": film.sight and _sight(film.sight, scene.decisions),
+        "sight": film.sight and _sight(film.sight, scene.decisions, film.names),
     }
 
 
 def _car(scene: Scene, car: int) -> dict[str, Any]:
     decisions = range(scene.decisions)
-    described: dict[str, Any] = {"label": scene.labels[car], "style": scene.style(car)}
+    described: dict[str, Any] = {"label": scene.film.names[car], "style": scene.style(car)}
     if scene.film.sight and car != scene.film.victim:
         described["seen"] = "".join("0" if scene.saw(d, car) is False else "1" for d in decisions)
     if car in (scene.film.victim, scene.other):
@@ -62,15 +63,21 @@ def _steps(values: np.ndarray) -> list[int]:
     return [int(step) for step in np.trim_zeros(np.diff(hundredths, prepend=0), "b")]
 
 
-def _sight(sight: Sight, decisions: int) -> dict[str, Any]:
+def _sight(sight: Sight, decisions: int, names: tuple[str, ...]) -> dict[str, Any]:
     """The observations, or as many of the last ones as there is room for."""
     observations = sight.observations[:decisions]
     room = _MOST_OBSERVED_VALUES // max(1, int(np.prod(observations.shape[1:])))
     first = max(0, len(observations) - room)
     return {
-        "features": [clip(feature, 40) for feature in sight.features],
+        "features": [
+            {"name": clip(x, 40), "unit": _UNITS.get(x), "range": sight.clipped_to.get(x)}
+            for x in sight.features
+        ],
+        "relative": sight.relative,
         "first": first,
-        "thousandths": np.rint(1000 * _tame(observations[first:])).astype(int).tolist(),
+        "names": names,
+        "cars": sight.cars[first : len(observations)].tolist(),
+        "hundredths": np.rint(100 * _tame(observations[first:])).astype(int).tolist(),
     }
 
 

@@ -7,9 +7,9 @@ from itertools import groupby
 
 import numpy as np
 
-from tether.film import LANE_M, Motion
+from tether.film import LANE_M, Motion, gap_m
 from tether.report.plots import Plot, Series, axis, value_axis
-from tether.report.scene import Scene, gap_m
+from tether.report.scene import Scene
 
 _TRAIL_S = 2.5
 _MOST_POINTS = 80
@@ -69,7 +69,7 @@ def film_plots(scene: Scene) -> list[Plot]:
         return lines
 
     x = axis(0, scene.end * film.frame_s, widen=False)
-    event = (scene.called * film.frame_s, "contact") if film.contact else None
+    event = (scene.last * film.frame_s, "contact") if film.contact else None
     speeds = real_and_witness(lambda motion: motion.speed[:, victim])
     if other is None:
         return [Plot("Speed, m/s", "seconds", x, value_axis(speeds), tuple(speeds))]

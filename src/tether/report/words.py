@@ -34,6 +34,11 @@ def short_name(victim: str) -> str:
     return clip(re.split(r"[/\\]", victim.rstrip("/\\"))[-1] or victim, 60)
 
 
+def team_name(name: str) -> str:
+    """A summary's `traffic` is no real traffic, so it is not shown under that name."""
+    return "IDM drivers" if name == "traffic" else name
+
+
 def percent(rate: float | None) -> str:
     """A rate, which reads 0% or 100% only if it is exactly that."""
     if not is_number(rate):
@@ -76,6 +81,11 @@ def duration(seconds: float | None) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def date(moment: str) -> str:
+    """A time in UTC, from ISO 8601."""
+    return f"{moment[:10]} {moment[11:16]} UTC"
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

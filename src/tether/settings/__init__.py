@@ -1,7 +1,7 @@
 """Settings: frozen dataclasses that check themselves, and the files that users write them in."""
 
 from tether.settings.code import Code
-from tether.settings.files import parse_json, read_settings
+from tether.settings.files import is_comment, parse_json, read_settings
 from tether.settings.schedules import PositiveScheduled, Progress, Schedule, Scheduled, value_at
 from tether.settings.schema import (
     Count,
@@ -46,6 +46,7 @@ __all__ = [
     "build",
     "changed",
     "convert",
+    "is_comment",
     "parse_json",
     "read_lines",
     "read_settings",

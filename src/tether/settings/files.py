@@ -19,6 +19,13 @@ from tether.settings.text import read_text
 
 _COMMA_IN_A_NUMBER = re.compile(r"[:=]\s*(-?\d[\d.]*(?:,\d+)+)")
 _ENDLESS_KEY = re.compile(rf"(?:\.[^.\n,=]*+){{{NESTING}}}")
+_QUOTED_OR_REMARKED = r""""(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?|#.*"""
+_ODD_SPACE = "[\xa0\u2007\u202f]"
+_SPACE_OUTSIDE_TEXT = re.compile(rf"{_QUOTED_OR_REMARKED}|((?<!\w){_ODD_SPACE}|{_ODD_SPACE}(?!\w))")
+# Python's 15 // 2 is no comment.
+_COMMENT = re.compile(
+    rf"{_QUOTED_OR_REMARKED}|\d ?//\s*[\d.]+\s*[,}}\])]|(//.*|/\*(?s:.*?)\*/)|/\*(?s:.*)"
+)
 
 
 def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -32,19 +39,21 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
             raise InputError("settings must be in a .json, .yaml or .toml file. Rename it.")
         if not text.strip():
             raise InputError("the file is empty. Fill it in, or leave it out.")
-        data = parse(text)
+        data = parse(_blanked(_SPACE_OUTSIDE_TEXT, text))
         if not isinstance(data, dict):
             raise InputError("expected keys with values at the top of the file.")
     return data
 
 
 def parse_json(text: str) -> Any:
-    """JSON, or a dictionary pasted from Python. A repeated key is refused."""
+    """JSON, with or without comments, or data pasted from Python. A repeated key is refused."""
     try:
         data = json.loads(text, object_pairs_hook=without_repeats)
     except RecursionError:
         raise too_deep() from None
     except json.JSONDecodeError as error:
+        if (plain := _blanked(_COMMENT, _blanked(_SPACE_OUTSIDE_TEXT, text))) != text:
+            return parse_json(plain)
         try:
             data = parse_pasted(text)
         except NotPython:
@@ -57,6 +66,15 @@ def parse_json(text: str) -> Any:
         raise InputError("a number has thousands of digits. Shorten it.") from None
     check_tree(data)
     return data
+
+
+def is_comment(line: str) -> bool:
+    return line.lstrip().startswith(("//", "#"))
+
+
+def _blanked(pattern: re.Pattern[str], text: str) -> str:
+    """With spaces in place of the pattern's first group, so that all else stays where it was."""
+    return pattern.sub(lambda found: re.sub(".", " ", found[0]) if found[1] else found[0], text)
 
 
 def _invalid(problem: str, text: str) -> InputError:

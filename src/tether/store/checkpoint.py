@@ -24,6 +24,10 @@ from tether.store.folder import CHECKPOINTS, CONFIG, DAMAGED, METRICS, SCRATCH
 
 FORMAT = 1
 Tree = TypeVar("Tree")
+_ADDED = tuple(
+    f"/record/{name}" for name in ("entry_lane", "entry_age_s", "entered_leftwards", "merge_age_s")
+)
+"""Arrays that earlier checkpoints lack. They are restored as they are at an episode's start."""
 
 
 class Checkpoint(NamedTuple):
@@ -32,7 +36,7 @@ class Checkpoint(NamedTuple):
 
     def has(self, name: str, like: Any) -> bool:
         """Whether it holds a tree of that name with these leaves, shapes and types."""
-        wanted = by_path({name: like})
+        wanted = {k: x for k, x in by_path({name: like}).items() if not self._predates(k)}
         stored = {path for path in self.arrays if path.startswith(f"{name}/")}
         return stored == set(wanted) and all(self._fits(*each) for each in wanted.items())
 
@@ -40,6 +44,9 @@ class Checkpoint(NamedTuple):
         """A tree like this one. Its arrays leave the checkpoint, so that none is held twice."""
         wanted, leaves = by_path({name: like}), []
         for path, leaf in wanted.items():
+            if self._predates(path):
+                leaves.append(leaf)
+                continue
             if not self._fits(path, leaf):
                 raise InputError(
                     f"the checkpoint does not fit the run's settings and task, at {path!r}. "
@@ -59,6 +66,9 @@ class Checkpoint(NamedTuple):
                 place = place.setdefault(branch, {})
             place[leaf] = self.arrays[path]
         return tree
+
+    def _predates(self, path: str) -> bool:
+        return path.endswith(_ADDED) and path not in self.arrays
 
     def _fits(self, path: str, leaf: Any) -> bool:
         stored, leaf = self.arrays.get(path), _plain(leaf)

@@ -28,6 +28,8 @@ CONFIG, METRICS, POLICY, BEST = (
 CHECKPOINTS = "resume.safetensors", "resume.previous.safetensors"
 SUMMARY, CASES, FINDINGS, REPORT = "summary.json", "cases.jsonl", "findings.jsonl", "report.html"
 SWEEP, SCRATCH, DAMAGED, CAMPAIGN = "sweep", ".partial", "resume.damaged", "campaign.json"
+STRESS_TASK = "stress"
+"""The `task` in the config of a stress test."""
 _LEVEL_MARK, _LOCK = ".sweep-level", ".lock"
 _OWN_FILES = METRICS, POLICY, BEST, *CHECKPOINTS, DAMAGED, SUMMARY, CASES, FINDINGS, REPORT, CONFIG
 _LEFTOVERS = _LOCK, _LEVEL_MARK, f".{CONFIG}.partial"
@@ -102,7 +104,9 @@ class RunFolder:
                 "Choose another --out."
             )
         if not self._overwrite and not is_vacant(self.path):
-            resume = ", or go on with `tether resume`" * (self.path / CHECKPOINTS[0]).exists()
+            is_stress = _run_config(self.path).get("task") == STRESS_TASK
+            how = "its own command and --resume" if is_stress else "`tether resume`"
+            resume = f", or go on with {how}" * (self.path / CHECKPOINTS[0]).exists()
             raise InputError(
                 f"{self.path} is not empty. Choose another --out, or add --overwrite{resume}."
             )
@@ -211,10 +215,14 @@ def _levels(run: Path) -> list[Path]:
 
 
 def _is_run(folder: Path) -> bool:
+    return "tether" in _run_config(folder)
+
+
+def _run_config(folder: Path) -> Mapping[str, object]:
     try:
-        return "tether" in read_settings(folder / CONFIG)
+        return read_settings(folder / CONFIG)
     except InputError:
-        return False
+        return {}
 
 
 def file_name(text: str) -> str:

@@ -11,17 +11,27 @@ from typing import Any
 from tether.envs.highway.scenario import Goal, Source
 from tether.errors import InputError, RunStopped, located, printable, usable_path
 from tether.hosts.cluster import connected
-from tether.settings import read_settings, update
+from tether.hosts.references import relative_name
+from tether.settings import convert, read_settings, update
 from tether.settings.ceilings import RUNS
 from tether.spec import LimitKind
 from tether.store import RunFolder, check_format
 from tether.store.folder import CAMPAIGN, is_vacant
-from tether.stresstest.jobs import JOBS, Failed, Group, Job, one_by_one, side_by_side
+from tether.stresstest.jobs import (
+    JOBS,
+    Failed,
+    Group,
+    Job,
+    in_existing_folders,
+    one_by_one,
+    side_by_side,
+)
 from tether.stresstest.merging import FORMAT, merge
 from tether.stresstest.planning import Plan
 from tether.stresstest.search import StressResult, finished_summary
 from tether.stresstest.sweeping import Sweep, SweepSource
 from tether.stresstest.tuning import stress_defaults
+from tether.stresstest.victims import victim_reference
 from tether.training.config import SettingsSource, layered
 from tether.training.display import console
 
@@ -61,23 +71,36 @@ def campaign(
     rest = batched, highway_config, goal, rule_masks, limit, limit_kind
     roads = _listed(scenarios, "scenarios") if scenarios is not None else [None]
     by_path: dict[str, Job] = {}
+    # A new folder of Tether's choosing is this deep, which is all that relative paths depend on.
+    place = Path("runs/campaign") if out is None else usable_path(out)
+    screen, assumed = console(quiet=quiet), dict[str, None]()
     for victim, (number, road) in itertools.product(_listed(victims, "victims"), enumerate(roads)):
         label = f"scenario {number + 1}" if isinstance(road, Mapping) else str(road or "default")
         options = {"scenario": road, "episodes": episodes, "explore": explore}
         plan = Plan.of(victim, replace(chosen, seeds=1), options, *rest)
-        for job in _jobs(victim, plan, label, sweep, chosen.seeds):
+        assumed[plan.assumptions] = None
+        group = Group(relative_name(plan.victim.name, place), relative_name(label, place), None)
+        for job in _jobs(victim, plan, group, sweep, chosen.seeds, place):
             if job.path in by_path:
-                raise InputError(f"{job.group.victim} in {label} is named twice. Give each once.")
+                raise InputError(f"{plan.victim.name} in {label} is named twice. Give each once.")
             by_path[job.path] = job
             if max(len(by_path), chosen.seeds) > RUNS:
                 raise InputError(f"a campaign has at most {RUNS:,} jobs. Split it.")
-    jobs, failed, screen = list(by_path.values()), dict[str, Failed](), console(quiet=quiet)
+    failed = dict[str, Failed]()
 
     with _folder(out) as folder, connected(ray) as cluster:
         at_once = cluster.workers(None) if cluster else 1
         if not folder.is_open:
             folder.open({"format": FORMAT}, CAMPAIGN)
-        (folder.path / JOBS).mkdir(exist_ok=True)
+        with located(str(folder.path / CAMPAIGN)):
+            keys = convert(read_settings(folder.path / CAMPAIGN).get("jobs", {}), Mapping[str, str])
+        jobs = in_existing_folders(list(by_path.values()), folder.path, keys)
+        with folder.writing():
+            keys = {**keys, **{job.path: job.key for job in jobs}}
+            folder.write_json(CAMPAIGN, {"format": FORMAT, "jobs": keys})
+            (folder.path / JOBS).mkdir(exist_ok=True)
+        for text in assumed if cluster else ():  # Its jobs show no progress of their own.
+            screen.print(text)
         waiting = [job for job in jobs if not finished_summary(folder.path / job.path)]
         screen.print(
             f"{len(waiting)} of {len(jobs)} jobs to run, {at_once} at a time, "
@@ -113,16 +136,16 @@ def _listed(given: object, what: str) -> Sequence[Any]:
 
 
 def _jobs(
-    victim: object, plan: Plan, scenario: str, sweep: SweepSource | None, seeds: int
+    victim: object, plan: Plan, group: Group, sweep: SweepSource | None, seeds: int, out: Path
 ) -> Iterator[Job]:
-    source = plan.victim.name if isinstance(victim, str | os.PathLike) else victim
+    source = plan.victim.reference if victim_reference(victim) else victim
     plans: dict[str | None, Plan] = {None: plan}
     if levels := Sweep.of(sweep, plan.config.limits):
         plans = {f"{levels.name} {value:.12g}": own for value, own in plan.levels(levels).items()}
     for level, own in plans.items():
         for seed in range(own.config.seed, own.config.seed + seeds):
             seeded = replace(own, config=update(own.config, {"seed": seed}))
-            yield Job.of(Group(plan.victim.name, scenario, level), seeded, source)
+            yield Job.of(group._replace(level=level), seeded, source, out)
 
 
 def _folder(out: str | os.PathLike[str] | None) -> RunFolder:

@@ -8,7 +8,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,9 +16,10 @@ import numpy as np
 
 from tether.envs.highway import SCENARIOS, Scenario, Start, parse_scenario
 from tether.envs.highway.cars import LENGTH, ROAD_LENGTH, TOP_SPEED
-from tether.envs.highway.config import IDLE
+from tether.envs.highway.config import IDLE, HighwayConfig
 from tether.errors import InputError, located, unknown, usable_path
 from tether.film import Role
+from tether.hosts.references import relative_name
 from tether.settings import (
     Count,
     NonNegative,
@@ -27,6 +28,7 @@ from tether.settings import (
     Whole,
     ceilings,
     convert,
+    is_comment,
     parse_json,
     read_lines,
     tidy_keys,
@@ -101,11 +103,12 @@ class Case:
         actions[:, self.columns] = np.reshape(rows, (len(rows), len(self.columns)))
         return Script(Start(*start), actions)
 
-    def record(self) -> dict[str, Any]:
+    def record(self, folder: Path) -> dict[str, Any]:
+        """As a file in `folder` stores it."""
         record = {
             "format": FORMAT,
             "scenario": _stored(self.scenario),
-            "victim": self.victim,
+            "victim": relative_name(self.victim, folder),
             "start": to_data(self.start),
             "actions": self.actions,
         }
@@ -130,38 +133,66 @@ def cases_path(source: str | os.PathLike[str]) -> Path:
     return Path(source, FINDINGS if Path(source, CAMPAIGN).exists() else CASES)
 
 
-def read_cases(path: Path, line: int | None = None) -> list[Case]:
-    """All cases, or the one on `line`."""
+def read_cases(
+    path: Path, line: int | None = None, highway: HighwayConfig | None = None
+) -> Iterator[Case]:
+    """All cases in turn, or the one on `line`. `highway` replaces the config of each."""
     with located("line"):
         line = convert(line, Count | None)
-    cases, number = [], 0
-    for number, text in _entries(path):
+    number, found = 0, False
+    for number, entry in _entries(path):
         if line in (None, number):
             with located(f"{path}, line {number}"):
-                cases.append(_parse_case(tidy_keys(parse_json(text)), number))
+                data = parse_json(entry) if isinstance(entry, str) else entry
+                case, found = _parse_case(tidy_keys(data), number, highway), True
+            yield case
     if not number:
         raise InputError(f"{path} holds no cases, so replaying it would show nothing.")
-    if not cases:
+    if not found:
         raise InputError(f"{path} has no case on line {line}. Its last is on line {number}.")
-    return cases
 
 
-def _entries(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines, or else all of them as one, if they are one case typed over several."""
+def _entries(path: Path) -> Iterator[tuple[int, object]]:
+    """Each case's line and text. A file may also be one case, or an array, typed over many lines.
+
+    The cases of an array are numbered by their places in it.
+    """
     lines, start, size = read_lines(path), [], 0
+    lines = (entry for entry in lines if not is_comment(entry[1]))
     for number, text in lines:
         start.append((number, text))
-        if (size := size + len(text)) > ceilings.LINE_BYTES:
+        size += len(text)
+        is_whole_case = len(start) == 1 and _is_one_object(text)
+        if is_whole_case or size + number > ceilings.LINE_BYTES:
             break
     else:
-        with contextlib.suppress(InputError):
-            whole = "".join(text for _, text in start)
-            if len(start) > 1 and isinstance(parse_json(whole), dict):
-                start = [(start[0][0], whole)]
+        # Blank lines are put back, so that an error is placed on the right one.
+        by_number = dict(start)
+        whole = "".join(by_number.get(n + 1, "\n") for n in range(max(by_number, default=0)))
+        if start and _is_array(start[0][1]):
+            with located(str(path)):
+                return enumerate(parse_json(whole), 1)
+        if _is_one_object(whole):
+            return iter([(start[0][0], whole)])
+    if start and _is_array(start[0][1]):
+        raise InputError(
+            f"{path} is a JSON array of over {ceilings.LINE_BYTES // ceilings.MIB} MiB. Write one "
+            "case a line, with no brackets around them."
+        )
     return itertools.chain(start, lines)
 
 
-def _parse_case(data: dict[str, Any], line: int) -> Case:
+def _is_array(text: str) -> bool:
+    return text.lstrip().startswith("[")
+
+
+def _is_one_object(text: str) -> bool:
+    with contextlib.suppress(InputError):
+        return isinstance(parse_json(text), dict)
+    return False
+
+
+def _parse_case(data: dict[str, Any], line: int, highway: HighwayConfig | None) -> Case:
     if "format" in data:
         check_format(data["format"], FORMAT)
     for key in ("format", "scenario", "victim", "start", "actions"):
@@ -188,7 +219,7 @@ def _parse_case(data: dict[str, Any], line: int) -> Case:
     with located("scenario"):
         behind = roles[: roles.index("victim")].count("attacker")
         text = json.dumps(data["scenario"], default=str)
-        scenario = _scenario(text, behind, attackers - behind, background)
+        scenario = _scenario(text, behind, attackers - behind, background, highway)
     with located("start"):
         _check_places(start, scenario)
     with located("actions"):
@@ -213,8 +244,27 @@ def _is_a_slip(key: str) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _scenario(text: str, behind: int, ahead: int, background: int) -> Scenario:
-    return parse_scenario(json.loads(text)).with_room_for(behind, ahead, background).with_limits(())
+def _scenario(
+    text: str, behind: int, ahead: int, background: int, highway: HighwayConfig | None
+) -> Scenario:
+    scenario = parse_scenario(json.loads(text))
+    if highway:
+        if changes := _changed_traffic(scenario.highway, highway):
+            warnings.warn(
+                f"--highway-config changes {', '.join(changes)}. The attackers no longer drive as "
+                "they were recorded, so a case that is not reproduced shows little.",
+                stacklevel=1,
+            )
+        scenario = replace(scenario, highway=highway)
+    return scenario.with_room_for(behind, ahead, background).with_limits(())
+
+
+def _changed_traffic(old: HighwayConfig, new: HighwayConfig) -> list[str]:
+    """The settings that change how the other cars move, whatever the victim does."""
+    names = "env_id", "lanes_count", "simulation_frequency", "policy_frequency"
+    pairs = {name: (getattr(old, name), getattr(new, name)) for name in names}
+    pairs["target_speeds"] = old.action.target_speeds, new.action.target_speeds
+    return [f"{name} from {a} to {b}" for name, (a, b) in pairs.items() if a != b]
 
 
 def _check_places(cars: Sequence[Car], scenario: Scenario) -> None:
@@ -250,6 +300,10 @@ def _checked_actions(rows: object, attackers: int) -> list[list[int]]:
             raise InputError(
                 f"row {number} must have an entry for each of the {attackers} attackers."
             )
-        if any(isinstance(action, bool) or action not in range(5) for action in row):
+        if any(isinstance(action, bool) or _unquoted(action) not in range(5) for action in row):
             raise InputError(f"row {number} is {row}, but an action is a whole number from 0 to 4.")
     return [[int(action) for action in row] for row in rows]
+
+
+def _unquoted(action: object) -> object:
+    return int(action) if isinstance(action, str) and action.strip() in list("01234") else action

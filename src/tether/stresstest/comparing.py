@@ -33,6 +33,8 @@ def compare(*runs: str | os.PathLike[str]) -> dict[str, Any]:
         warnings.warn(
             "these runs had different scenarios, so their rates differ too.", stacklevel=2
         )
+    for column in (column for column in columns if column["interrupted"]):
+        warnings.warn(f"{column['path']} was interrupted. A full run may find more.", stacklevel=2)
     names = dict.fromkeys(name for column in columns for name in column["kinds"] or ())
     kinds = {
         name: [None if c["kinds"] is None else c["kinds"].get(name, 0) for c in columns]
@@ -59,6 +61,7 @@ def _column(folder: Path) -> dict[str, Any]:
 
         intervals, kinds = tidy_keys(summary.get("intervals", {})), field("kinds", _Kinds | None)
         rates = {name: field(name, Share | None) for name in RATES}
+        baselines = tidy_keys(summary.get("baselines", {}))
         return {
             "path": str(folder),
             "victim": field("victim", str),
@@ -68,6 +71,10 @@ def _column(folder: Path) -> dict[str, Any]:
                 for name, rate in rates.items()
                 if rate is not None
             },
+            "untrained_fault_rate": max(
+                (field("fault_rate", Share, tidy_keys(team)) for team in baselines.values()),
+                default=None,
+            ),
             **{name: field(name, Whole | None) for name in _COUNTS},
             "limits_met": field("limits_met", bool),
             "interrupted": bool(field("interrupted", bool | None)),

@@ -63,5 +63,5 @@ def _as_driven(result: dict[str, Any], trace: _Trace) -> dict[str, Any]:
         step["cars"] = cars
     if not result["crashed"]:
         result["verdicts"] |= dict.fromkeys(("at_fault", "avoidable", "valid"), False)
-        result["contact"] = result["witness"] = None
+        result["contact"] = result["reason"] = result["witness"] = None
     return result

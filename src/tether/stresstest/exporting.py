@@ -10,14 +10,15 @@ import numpy as np
 from tether import exports
 from tether.envs.highway import Highway, Scenario
 from tether.envs.highway.cars import ROAD_LENGTH
+from tether.envs.highway.scenario import Source
 from tether.errors import InputError, import_extra, usable_path
 from tether.film import Film, Motion
 from tether.store.files import write_output
-from tether.stresstest.cases import Case, cases_path, read_cases
+from tether.stresstest.cases import Case, cases_path
 from tether.stresstest.filming import film
 from tether.stresstest.hearing import hear
 from tether.stresstest.playing import Player, Recorded, batch_width
-from tether.stresstest.replaying import player_for, with_victims
+from tether.stresstest.replaying import player_for, stored_cases, victims_for
 from tether.stresstest.victims.checks import blank_actions
 
 
@@ -28,14 +29,16 @@ def export(
     line: int | None = None,
     victim: object = None,
     batched: bool = False,
+    highway_config: Source | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
     """Write each case to the folder `openscenario`, beside its road, and return the cases' files.
 
     Only background cars react to the victim, so only cases that have some load it.
+    `highway_config` replaces each case's.
     """
     path, folder = cases_path(cases), usable_path(openscenario)
-    chosen = read_cases(path, line)
+    chosen = list(stored_cases(path, line, highway_config))
     import_extra("scenariogeneration", "openscenario")
     files = {case.line: folder / f"case-{case.line:04}.xosc" for case in chosen}
     lanes = {case.scenario.highway.lanes_count for case in chosen}
@@ -44,7 +47,8 @@ def export(
         if file.exists() and not overwrite:
             raise InputError(f"{file} exists. Choose another folder, or add --overwrite.")
     reactive = [case for case in chosen if any(car.role == "background" for car in case.start)]
-    batches = with_victims(reactive, path, victim, batched)
+    with victims_for(path, victim, batched, None) as victims:
+        batches = victims.batches(reactive)
 
     def films() -> Iterator[tuple[Case, Film]]:
         for batch, driver in batches:

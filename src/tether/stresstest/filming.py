@@ -6,17 +6,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from tether.envs.highway import Highway
+from tether.envs.highway import Highway, State
 from tether.envs.highway.config import ACTION_NAMES, ContinuousAction
-from tether.envs.highway.kinematics import row_holders, row_order
-from tether.film import Contact, Escape, Film, Motion, Sight
+from tether.envs.highway.kinematics import (
+    denormalised,
+    normalised_ranges,
+    row_holders,
+    row_order,
+)
+from tether.film import Contact, Escape, Film, Motion, Sight, gap_m
 from tether.ops.trees import take
 from tether.stresstest.cases import Case
 from tether.stresstest.playing import Episodes, in_float64
 from tether.stresstest.verdicts import Crash
 from tether.stresstest.witness import Escaped
+from tether.stresstest.wording import describe_escape
 
 _MOTION = ("x", "y", "heading", "speed")
+_TOUCHING_M = 0.02
 _CONTROLS = {"acceleration": "accelerate {:.1f} m/s²", "steering": "steer {:.3f} rad"}
 
 
@@ -27,6 +34,7 @@ def film(
     index: int,
     crash: Crash | None = None,
     escaped: Escaped | None = None,
+    with_sight: bool = False,
 ) -> Film:
     """Of episode `index`, in which `case` was played."""
     config, slots, length = task.scenario.highway, case.slots, episodes.length[index]
@@ -36,23 +44,38 @@ def film(
         rest = (getattr(frames, name).reshape(-1, task.scenario.cars) for name in _MOTION)
         return Motion(*(np.vstack(pair)[:, slots] for pair in zip(first, rest, strict=True)))
 
+    real = motion(0, take(episodes.frames, np.s_[:length, index]))
     contact = escape = None
     if crash:
-        contact = Contact(crash.frame, slots.index(crash.other), crash.side)
+        contact = Contact(crash.impact_frame, slots.index(crash.other), crash.side)
+        _bring_together(real, contact, slots.index(task.victim))
     if crash and crash.witness and escaped:
         decision, manoeuvre = crash.witness
-        escape = Escape(decision * config.frames, str(manoeuvre), motion(decision, escaped.frames))
+        clear = motion(decision, escaped.frames)
+        words = describe_escape(manoeuvre, clear, slots.index(task.victim))
+        escape = Escape(decision * config.frames, words, clear)
     return Film(
         lanes=config.lanes_count,
         frame_s=config.frame_s,
         frames_per_decision=config.frames,
         roles=tuple(car.role for car in case.start),
-        motion=motion(0, take(episodes.frames, np.s_[:length, index])),
+        motion=real,
         choices=tuple(_choices(task, slots, episodes, (t, index)) for t in range(length)),
         contact=contact,
         escape=escape,
-        sight=None if episodes.observations is None else _sight(task, slots, episodes, index),
+        sight=_sight(task, slots, episodes, index) if with_sight else None,
     )
+
+
+def _bring_together(motion: Motion, contact: Contact, victim: int) -> None:
+    """The simulator pushes two bodies apart as they meet, and now and then too far to touch."""
+    now = Motion(*(values[contact.frame :][:1] for values in vars(motion).values()))
+    for _ in range(10):
+        if (gap := gap_m(now, victim, contact.other)[0]) < _TOUCHING_M:
+            return
+        dx, dy = (values[0, contact.other] - values[0, victim] for values in (now.x, now.y))
+        now.x[0, victim] += gap * dx / np.hypot(dx, dy)
+        now.y[0, victim] += gap * dy / np.hypot(dx, dy)
 
 
 def _choices(
@@ -73,21 +96,29 @@ def _choices(
     return tuple(names[slot] if slot < len(names) else "" for slot in slots)
 
 
-def _sight(task: Highway, slots: list[int], episodes: Episodes, index: int) -> Sight:
-    length = episodes.length[index]
+def _sight(task: Highway, slots: list[int], episodes: Episodes, index: int) -> Sight | None:
+    if episodes.observations is None:
+        return None
+    length, options = episodes.length[index], task.scenario.highway.observation
     decisions = np.minimum(np.arange(task.scenario.horizon), length)
-    seen = np.asarray(in_float64(_seen, task, take(episodes.states, (decisions, index))))
-    features = task.scenario.highway.observation.features
-    return Sight(features, episodes.observations[:length, index], seen[:length, slots])
+    holders = in_float64(_row_holders, task, take(episodes.states, (decisions, index)))
+    holders, lanes = np.asarray(holders)[:length, :, slots], task.scenario.highway.lanes_count
+    others = np.where(holders.any(axis=2), holders.argmax(axis=2), -1)
+    return Sight(
+        features=options.features,
+        observations=denormalised(episodes.observations[:length, index], options, lanes),
+        cars=np.insert(others, 0, slots.index(task.victim), axis=1),
+        clipped_to=normalised_ranges(options, lanes) if options.clip else {},
+        relative=not options.absolute,
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _seen(task: Highway, states: Any) -> jax.Array:
+def _row_holders(task: Highway, states: State) -> jax.Array:
     options = task.scenario.highway.observation
 
-    def seen(state: Any) -> jax.Array:
+    def holders(state: State) -> jax.Array:
         order = row_order(state.shuffle, state.decision, options)
-        holders = row_holders(state.cars, task.victim, options, order)
-        return holders.any(axis=0).at[task.victim].set(True)
+        return row_holders(state.cars, task.victim, options, order)
 
-    return jax.vmap(seen)(states)
+    return jax.vmap(holders)(states)

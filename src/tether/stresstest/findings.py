@@ -2,23 +2,26 @@
 
 import importlib.util
 import json
+import os
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tether.film import Film
+from tether.hosts.references import UNNAMED, CodeReference, relative_name
 from tether.store.files import write_atomically
 from tether.store.folder import CASES, FINDINGS, RunFolder
 from tether.stresstest.cases import Case
 from tether.stresstest.confirming import in_highway_env
-from tether.stresstest.hearing import hear
-from tether.stresstest.kinds import Kind, by_kind, describe
+from tether.stresstest.hearing import Hearing, hear
+from tether.stresstest.kinds import Kind, by_kind
 from tether.stresstest.ledger import Failure, Ledger
 from tether.stresstest.playing import Player
 from tether.stresstest.shrinking import shrink
 from tether.stresstest.verdicts import verdicts
-from tether.stresstest.victims import Victim, is_code
+from tether.stresstest.victims import Victim
+from tether.stresstest.wording import describe_crash, explain_fault
 
 _SEARCHERS = ("training", "exploration")
 _VALID_STORED, _TOO_LATE_STORED, _TOO_LATE_SHOWN = 500, 2000, 3
@@ -86,7 +89,7 @@ class CaseWriter:
             "too_late": entries[len(kinds) :],
         }
         hearings = enumerate(hear(self._player, cases), 1)
-        return Findings(figures, {line: hearing.film() for line, hearing in hearings})
+        return Findings(figures, {line: heard.film(with_sight=True) for line, heard in hearings})
 
     def _from_search(self) -> list[Failure]:
         valid, too_late = self._ledger.valid, self._ledger.too_late
@@ -96,10 +99,14 @@ class CaseWriter:
     def _again(self, failures: Sequence[Failure]) -> list[Any]:
         """Each as it plays from its stored case, or None if it then does not crash."""
         hearings = hear(self._player, [self._case(one) for one in failures])
-        return [
-            one._replace(crash=hearing.crash) if hearing.crash else None
-            for one, hearing in zip(failures, hearings, strict=True)
-        ]
+        return [self._as_heard(*pair) for pair in zip(failures, hearings, strict=True)]
+
+    def _as_heard(self, failure: Failure, hearing: Hearing) -> Failure | None:
+        if not (crash := hearing.crash) or not crash.fault:
+            return crash and failure._replace(crash=crash)
+        film = hearing.film()
+        reason = explain_fault(film, crash, self._scenario.conventions)
+        return failure._replace(crash=crash, description=describe_crash(film, crash), reason=reason)
 
     def _confirmations(self, cases: Sequence[Case]) -> list[bool | None]:
         if not cases or importlib.util.find_spec("highway_env") is None:
@@ -110,11 +117,11 @@ class CaseWriter:
         return Case.of(self._scenario, self._victim, failure.script)
 
     def _record(self, failure: Failure, is_shrunk: bool = False) -> dict[str, Any]:
-        record = self._case(failure).record()
+        record = self._case(failure).record(self._folder.path)
         record |= {"verdicts": verdicts(failure.crash), "found_by": failure.found_by}
         if is_shrunk:
             record["kind"] = str(Kind.of(failure, self._scenario))
-            record["description"] = describe(failure, self._scenario)
+            record["description"] = failure.description
         return record
 
     def _entry(
@@ -125,7 +132,8 @@ class CaseWriter:
             "kind": str(kind),
             **kind._asdict(),
             "attackers": size["attackers"],
-            "description": describe(failure, self._scenario),
+            "description": failure.description,
+            "reason": failure.reason,
             "cases": cases,
             "line": line,
             "closing_speed": failure.crash.closing_speed,
@@ -133,24 +141,25 @@ class CaseWriter:
             "size": size,
             "size_found": original.script.size(self._scenario),
             "confirmed": confirmed,
-            "command": replay_command(
-                self._folder.path / CASES,
-                self._victim.name,
-                self._victim.batched,
-                "--line",
-                str(line),
-            ),
+            "command": replay_command(self._folder.path, CASES, line, self._victim),
         }
 
     def _write(self, name: str, records: Iterable[dict[str, Any]]) -> None:
         text = "".join(json.dumps(record) + "\n" for record in records)
-        write_atomically(self._folder.path / name, text.encode())
+        with self._folder.writing():
+            write_atomically(self._folder.path / name, text.encode())
 
 
-def replay_command(cases: Path, victim: str, batched: bool, *flags: str) -> str:
-    words = ["tether", "replay", str(cases), *flags]
-    if is_code(victim):
-        words += ["--victim", victim, *["--batched"] * batched]
+def replay_command(run: Path, cases: str, line: int, victim: Victim) -> str:
+    """The command that replays one case. It is run from the run's folder, wherever that is."""
+    words, code = ["tether", "replay", cases, "--line", str(line)], victim.reference
+    if isinstance(code, CodeReference):
+        words += ["--victim", relative_name(str(code), run), *["--batched"] * victim.batched]
+        # Code finds its modules and its weights from the folder in which it was tested.
+        here = Path.cwd()
+        in_use = not code.file or any(x.is_relative_to(here) for x in (code.file, run.resolve()))
+        if in_use and code.source != UNNAMED and here != run.resolve() and os.name == "posix":
+            words += ["--workdir", relative_name(str(here), run)]
     return shlex.join(words)
 
 

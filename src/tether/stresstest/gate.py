@@ -1,26 +1,29 @@
-"""Replayed cases as a release gate."""
+"""Replayed cases as a release gate: each one's outcome, their tally, and JUnit XML."""
 
 import enum
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from tether.store.files import check_output, write_output
+
+_MOST_EXAMPLES = 10
 
 
 class Outcome(enum.Enum):
     FAILED = "failed"
     INCONCLUSIVE = "inconclusive"
-    PASSED = "passed"
+    NOT_REPRODUCED = "not reproduced"
 
 
 def outcome(result: Mapping[str, Any], strict: bool) -> Outcome:
     """Recorded attackers do not react, so a crash that is not the victim's fault proves nothing."""
     if not result["crashed"] and not result["left_road"]:
-        return Outcome.PASSED
+        return Outcome.NOT_REPRODUCED
     return Outcome.FAILED if strict or result["verdicts"]["at_fault"] else Outcome.INCONCLUSIVE
 
 
@@ -29,54 +32,89 @@ def explain(result: Mapping[str, Any]) -> str:
     if not result["crashed"]:
         return "no crash, but the victim left the road" if result["left_road"] else "no crash"
     timing = ", avoidable" if verdicts["avoidable"] else ", already too late"
+    when = f" at {result['contact']['time_s']:.1f} s" if result["contact"] else ""
     return (
-        f"crash at decision {len(result['steps'])}, "
+        f"crash{when}, "
         f"{'the' if verdicts['at_fault'] else 'not solely the'} victim's fault, "
         f"attackers {'lawful' if verdicts['lawful'] else 'unlawful'}"
         f"{timing if verdicts['at_fault'] else ''}"
     )
 
 
-def by_kind(
-    results: Sequence[Mapping[str, Any]], strict: bool
-) -> dict[str | None, Counter[Outcome]]:
-    """The outcomes for each stored kind, in the file's order, and last for cases with none."""
-    tallies: dict[str | None, Counter[Outcome]] = {}
-    for result in sorted(results, key=lambda result: result["kind"] is None):
-        tallies.setdefault(result["kind"], Counter())[outcome(result, strict)] += 1
-    return tallies
+class Verdict(NamedTuple):
+    """What the gate keeps of one replayed case."""
+
+    line: int
+    kind: str | None
+    outcome: Outcome
+    explanation: str
+
+    @staticmethod
+    def of(result: Mapping[str, Any], strict: bool) -> "Verdict":
+        return Verdict(result["line"], result["kind"], outcome(result, strict), explain(result))
 
 
-def junit_path(source: str) -> Path:
-    return check_output(source, "--junit", "JUnit XML", rb"(?s)\W*(\?xml.*?\?>\W*)?testsuite")
+@dataclass
+class GateTally:
+    """The outcomes so far, by stored kind, and the first few cases with each outcome."""
+
+    by_kind: dict[str | None, Counter[Outcome]] = field(default_factory=dict)
+    total: Counter[Outcome] = field(default_factory=Counter)
+    _first: list[Verdict] = field(default_factory=list)
+
+    def add(self, verdict: Verdict) -> None:
+        self.by_kind.setdefault(verdict.kind, Counter())[verdict.outcome] += 1
+        self.total[verdict.outcome] += 1
+        self._first += [verdict] * (self.total[verdict.outcome] <= _MOST_EXAMPLES)
+
+    @property
+    def examples(self) -> list[Verdict]:
+        """Failed cases, and then inconclusive ones."""
+        worst = Outcome.FAILED, Outcome.INCONCLUSIVE
+        return [x for each in worst for x in self._first if x.outcome is each][:_MOST_EXAMPLES]
 
 
-def write_junit(path: Path, name: str, results: Sequence[Mapping[str, Any]], strict: bool) -> None:
-    """An inconclusive case is written as skipped."""
-    name = _for_xml(name)
-    outcomes = [outcome(result, strict) for result in results]
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        root,
-        "testsuite",
-        name=name,
-        tests=str(len(results)),
-        failures=str(outcomes.count(Outcome.FAILED)),
-        errors="0",
-        skipped=str(outcomes.count(Outcome.INCONCLUSIVE)),
-    )
-    for result, verdict in zip(results, outcomes, strict=True):
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=name, name=f"line {result['line']}"
-        )
-        if result["kind"]:
-            case.set("name", _for_xml(f"line {result['line']}: {result['kind']}"))
-        if verdict is not Outcome.PASSED:
-            tag = "failure" if verdict is Outcome.FAILED else "skipped"
-            ElementTree.SubElement(case, tag, message=explain(result))
-    write_output(
-        path, ElementTree.tostring(root, encoding="utf-8", xml_declaration=True), "--junit"
-    )
+class JUnitFile:
+    """A JUnit XML file. It reports an error until `finish`, so no earlier pass is left in it."""
+
+    def __init__(self, path: str, suite: str) -> None:
+        opening = rb"(?s)\W*(\?xml.*?\?>\W*)?testsuite"
+        self._path: Path = check_output(path, "--junit", "JUnit XML", opening)
+        self._suite, self._cases = _for_xml(suite), bytearray()
+        self.fail("The replay did not finish.")
+
+    def add(self, verdict: Verdict) -> None:
+        """An inconclusive case is written as skipped."""
+        tags = {Outcome.FAILED: "failure", Outcome.INCONCLUSIVE: "skipped"}
+        name = f"line {verdict.line}" + f": {verdict.kind}" * bool(verdict.kind)
+        self._cases += self._case(name, tags.get(verdict.outcome), verdict.explanation)
+
+    def finish(self, total: Counter[Outcome], warnings: Sequence[str]) -> None:
+        if warnings:
+            output = ElementTree.Element("system-err")
+            output.text = "\n".join(map(_for_xml, warnings))
+            self._cases += ElementTree.tostring(output)
+        failures, skipped = total[Outcome.FAILED], total[Outcome.INCONCLUSIVE]
+        self._write(self._cases, tests=total.total(), failures=failures, errors=0, skipped=skipped)
+
+    def fail(self, cause: str) -> None:
+        self._write(self._case("replay", "error", cause), tests=1, failures=0, errors=1, skipped=0)
+
+    def _case(self, name: str, tag: str | None, message: str) -> bytes:
+        case = ElementTree.Element("testcase", classname=self._suite, name=_for_xml(name))
+        if tag:
+            ElementTree.SubElement(case, tag, message=_for_xml(message))
+        return bytes(ElementTree.tostring(case))
+
+    def _write(self, cases: bytes | bytearray, **counts: int) -> None:
+        root, figures = ElementTree.Element("testsuites"), {k: str(v) for k, v in counts.items()}
+        ElementTree.SubElement(root, "testsuite", figures, name=self._suite).text = "\0"
+        head, tail = ElementTree.tostring(root, "utf-8", xml_declaration=True).split(b"\0")
+        try:
+            write_output(self._path, head + cases + tail, "--junit")
+        except BaseException:
+            self._path.unlink(missing_ok=True)
+            raise
 
 
 def _for_xml(text: str) -> str:

@@ -8,13 +8,14 @@ import numpy as np
 from tether.envs.highway import Highway
 from tether.envs.highway.cars import LANE_WIDTH
 from tether.envs.highway.config import MetaAction
-from tether.film import Film
+from tether.film import Escape, Film
 from tether.stresstest.cases import Case
 from tether.stresstest.filming import film
 from tether.stresstest.playing import Episodes, Player
 from tether.stresstest.scripts import stacked
 from tether.stresstest.verdicts import Crash, judge, verdicts
 from tether.stresstest.witness import Escaped, Witnesses
+from tether.stresstest.wording import explain_fault
 
 _CAR_KEYS = ("x", "y", "heading", "speed")
 
@@ -37,11 +38,13 @@ class Hearing(NamedTuple):
     def verdicts(self) -> dict[str, bool]:
         return verdicts(self.crash, self.episodes.states.record.lawful[self.length, self.row])
 
-    def film(self) -> Film:
-        return film(*self)
+    def film(self, with_sight: bool = False) -> Film:
+        return film(*self, with_sight)
 
     def result(self) -> dict[str, Any]:
         """What `tether replay --json` prints."""
+        crash, conventions = self.crash, self.task.scenario.conventions
+        played = self.film() if crash else None
         return {
             "line": self.case.line,
             "kind": self.case.kind,
@@ -49,7 +52,8 @@ class Hearing(NamedTuple):
             "left_road": self._left_road(),
             "verdicts": self.verdicts,
             "contact": self._contact(),
-            "witness": self._witness(),
+            "reason": explain_fault(played, crash, conventions) if played and crash else None,
+            "witness": self._witness(played.escape if played else None),
             "steps": self._steps(),
         }
 
@@ -63,17 +67,17 @@ class Hearing(NamedTuple):
         if not self.crash:
             return None
         return {
-            "time_s": round(self.crash.frame * self.task.scenario.highway.frame_s, 9),
+            "time_s": round(self.crash.impact_frame * self.task.scenario.highway.frame_s, 9),
             "car": self.case.slots.index(self.crash.other),
             "side": self.crash.side,
         }
 
-    def _witness(self) -> dict[str, Any] | None:
-        if not (self.crash and self.crash.witness and self.escaped):
+    def _witness(self, escape: Escape | None) -> dict[str, Any] | None:
+        if not (self.crash and self.crash.witness and self.escaped and escape):
             return None
-        decision, manoeuvre = self.crash.witness
+        decision = self.crash.witness.decision
         actions = None if self.task.driver == "idm" else self.escaped.actions.tolist()
-        return {"decision": decision, "manoeuvre": str(manoeuvre), "actions": actions}
+        return {"decision": decision, "manoeuvre": escape.manoeuvre, "actions": actions}
 
     def _steps(self) -> list[dict[str, Any]]:
         states, slots, columns = self.episodes.states, self.case.slots, self.case.columns

@@ -22,6 +22,7 @@ from tether.stresstest.playing import Player
 from tether.stresstest.scripts import ScriptTable
 from tether.stresstest.selection import Shortlist
 from tether.stresstest.verdicts import judge
+from tether.stresstest.victims import Victim
 from tether.training.config import Config
 from tether.training.course import Course
 from tether.training.loop import fit
@@ -33,8 +34,7 @@ _NEAR_MISS_REWARD = 2.0
 class Hunt:
     """`explore` is the share of the config's steps that the team does not get."""
 
-    def __init__(self, player: Player, config: Config, explore: float, victim: str) -> None:
-        """`victim` is its fingerprint."""
+    def __init__(self, player: Player, config: Config, explore: float, victim: Victim) -> None:
         self._player, self._config, self._rng = (
             player,
             config,
@@ -98,7 +98,7 @@ class Hunt:
             return None
         table = ScriptTable()
         notes = {
-            "victim": self._victim,
+            "victim": self._victim.fingerprint,
             "steps": (self.team_steps, self.explore_steps),
             "generator": self._rng.bit_generator.state,
             "ledger": self.ledger.stored(table),
@@ -115,7 +115,7 @@ class Hunt:
     def restore(self, checkpoint: Checkpoint, team: SavedPolicy) -> None:
         stored = checkpoint.nested("company/search")
         notes, table = json.loads(stored["notes"].tobytes()), ScriptTable(stored.get("scripts"))
-        if notes["victim"] != self._victim:
+        if notes["victim"] not in self._victim.fingerprints:
             raise InputError("the victim has changed since the run began. Begin a new one.")
         self.team_steps, self.explore_steps = notes["steps"]
         self._rng.bit_generator.state = notes["generator"]

@@ -1,10 +1,11 @@
 """A campaign's stress tests, run here one by one or side by side on a cluster."""
 
+import contextlib
 import hashlib
 import json
 import traceback
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +13,13 @@ import jax
 
 from tether.errors import InputError, RunStopped
 from tether.hosts.cluster import Cluster
-from tether.store.folder import file_name
-from tether.stresstest.planning import Plan, deciding
+from tether.hosts.references import CodeReference, relative_name
+from tether.settings import read_settings
+from tether.store.folder import CONFIG, POLICY, file_name
+from tether.stresstest.planning import HOSTING, Plan, deciding
 from tether.stresstest.search import stress
+from tether.stresstest.victims import Victim, victim_reference
+from tether.training.config import layered, read_config
 
 JOBS = "jobs"
 _RETRIES = 3
@@ -38,18 +43,42 @@ class Failed(NamedTuple):
 class Job:
     group: Group
     path: str
-    """Within the campaign's folder. It changes with anything that would change the result."""
+    """Within the campaign's folder."""
+    key: str
+    """It changes with anything that would change the result, but not with where the files are."""
     source: object
-    batched: bool
+    victim: Victim
+    """Without its policy."""
     record: dict[str, Any]
-    """Its config.json."""
+    """Its config, with absolute paths."""
 
     @staticmethod
-    def of(group: Group, plan: Plan, source: object) -> "Job":
-        facts = json.dumps([deciding(plan.config), plan.victim.fingerprint, plan.victim.batched])
-        digest = hashlib.sha256(facts.encode()).hexdigest()[:10]
-        path = f"{JOBS}/{file_name(Path(group.victim).name)}-seed-{plan.config.seed}-{digest}"
-        return Job(group, path, source, plan.victim.batched, plan.config.record())
+    def of(group: Group, plan: Plan, source: object, campaign: Path) -> "Job":
+        victim, start = plan.victim, plan.options.from_run
+        first = Path(start, POLICY) if start else None
+        team = _digest(first.read_bytes().hex()) if first and first.is_file() else None
+        key = _digest([deciding(plan.config), victim.fingerprint, victim.batched, team])
+        # Two victims with the same file may still differ in the files beside it.
+        digest = _digest([key, relative_name(victim.name, campaign)])
+        path = f"{JOBS}/{file_name(Path(victim.name).name)}-seed-{plan.config.seed}-{digest}"
+        return Job(group, path, key, source, replace(victim, policy=None), plan.config.record())
+
+    def owns(self, folder: Path, key: object) -> bool:
+        """Whether a folder of another name is this job's. `key` is the one on record for it."""
+        with contextlib.suppress(InputError):
+            config = read_config(folder)
+            reference = victim_reference(config.task_options.get("victim"))
+            file = reference.file if isinstance(reference, CodeReference) else Path(str(reference))
+            if str(reference) != self.victim.name and file and file.exists():
+                return False
+            if key is not None:
+                return key == self.key
+            # With no key on record, the name is a digest of the config as it was stored.
+            stored = {k: v for k, v in read_settings(folder / CONFIG).items() if k not in HOSTING}
+            facts = ([stored, each, self.victim.batched] for each in self.victim.fingerprints)
+            same = deciding(config) == deciding(layered(config, self.record))
+            return same and folder.name.endswith(tuple(map(_digest, facts)))
+        return False
 
     def run(self, campaign: Path, quiet: bool) -> Failed | None:
         """From its checkpoint, if it has one."""
@@ -60,7 +89,7 @@ class Job:
         try:
             stress(
                 self.source,
-                batched=self.batched,
+                batched=self.victim.batched,
                 algorithm=self.record["algorithm"],
                 config=self.record,
                 out=campaign / self.path,
@@ -74,6 +103,27 @@ class Job:
         except (Exception, SystemExit) as error:  # The victim's, most likely.
             return Failed(f"it raised {error!r}", traceback.format_exc())
         return None
+
+
+def in_existing_folders(jobs: Sequence[Job], campaign: Path, keys: Mapping[str, str]) -> list[Job]:
+    """The jobs, each in the folder that it already has, though the campaign has been moved."""
+    spare: dict[str, list[str]] = {}
+    taken = {job.path for job in jobs}
+    for path in sorted({f"{JOBS}/{each.name}" for each in campaign.glob(f"{JOBS}/*")} - taken):
+        spare.setdefault(path.rpartition("-")[0], []).append(path)
+
+    def placed(job: Job) -> Job:
+        alike = [] if (campaign / job.path).exists() else spare.get(job.path.rpartition("-")[0], [])
+        for path in (path for path in alike if job.owns(campaign / path, keys.get(path))):
+            alike.remove(path)
+            return replace(job, path=path)
+        return job
+
+    return list(map(placed, jobs))
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:10]
 
 
 Outcomes = Generator[tuple[Job, Failed | None], None, None]

@@ -19,6 +19,9 @@ class Failure(NamedTuple):
     script: Script
     crash: Crash
     found_by: str
+    description: str | None = None
+    """With `reason`, known once it has been played again from its stored case."""
+    reason: str | None = None
 
 
 class Shelf:

@@ -1,5 +1,6 @@
 """A campaign's summary, findings and report, from those of its jobs."""
 
+import json
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,11 +8,13 @@ from typing import Any
 
 from tether.errors import InputError
 from tether.report import render_campaign
+from tether.report.verdict import failed_to_learn, worst_rate
 from tether.store import RunFolder
 from tether.store.files import write_atomically
 from tether.store.folder import FINDINGS, REPORT, SUMMARY
 from tether.stresstest.findings import replay_command
 from tether.stresstest.jobs import Failed, Group, Job
+from tether.stresstest.kinds import severity_order
 from tether.stresstest.search import finished_summary
 
 FORMAT = 1
@@ -50,6 +53,10 @@ def _figures(done: _Done) -> dict[str, Any]:
     return {
         "valid_failure_rate": statistics.fmean(rates),
         "range": [min(rates), max(rates)],
+        "worst_fault_rate": max(worst_rate(summary, "fault_rate")[1] for _, summary in done),
+        "too_late_failures": sum(summary["too_late_failures"] for _, summary in done),
+        "not_learned": sum(failed_to_learn(summary) for _, summary in done),
+        "warnings": sorted({x for _, summary in done for x in summary.get("warnings", ())}),
         "valid_failures": sum(summary["valid_failures"] for _, summary in done),
         "jobs": [_named(job) | {key: summary[key] for key in _FIGURES} for job, summary in done],
     }
@@ -63,15 +70,17 @@ def _kinds(done: _Done, campaign: Path, cases: list[bytes]) -> list[dict[str, An
             found.setdefault(entry["kind"], []).append((job, entry))
     smallest = [min(own, key=lambda pair: [*pair[1]["size"].values()]) for own in found.values()]
     kinds = []
-    for job, entry in sorted(smallest, key=lambda x: (x[1]["attackers"], -x[1]["closing_speed"])):
+    smallest.sort(key=lambda x: severity_order(x[1]["closing_speed"], x[1]["attackers"]))
+    for job, entry in smallest:
         try:
-            lines = (campaign / job.path / FINDINGS).read_bytes().splitlines(keepends=True)
-            cases.append(lines[entry["line"] - 1])
-        except (OSError, IndexError):
+            lines = (campaign / job.path / FINDINGS).read_bytes().splitlines()
+            case = json.loads(lines[entry["line"] - 1]) | {"victim": job.group.victim}
+            cases.append(json.dumps(case).encode() + b"\n")
+        except (OSError, IndexError, ValueError, TypeError):
             raise InputError(
                 f"{campaign / job.path} has lost findings. Remove it, and its job is run again."
             ) from None
-        replay = campaign / FINDINGS, job.group.victim, job.batched, "--line", str(len(cases))
+        replay = campaign, FINDINGS, len(cases), job.victim
         kinds.append(
             {key: entry[key] for key in ("kind", "description", "confirmed")}
             | {"seeds": [each.record["seed"] for each, _ in found[entry["kind"]]]}

@@ -1,24 +1,28 @@
 """From what was asked of a stress test to every one of its settings."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any
 
-from tether.envs.highway import Highway, load_scenario
+from tether.envs.highway import Highway, load_scenario, parse_scenario
 from tether.envs.highway.scenario import Goal, Source
 from tether.errors import InputError, located
+from tether.report.words import count
 from tether.settings import Count, Rule, Settings, build, to_data
 from tether.spec import Limit, LimitKind
+from tether.store.folder import STRESS_TASK
 from tether.stresstest.hunt import sized
 from tether.stresstest.sweeping import Sweep
 from tether.stresstest.tuning import EXPLORE
 from tether.stresstest.victims import Victim, load_victim
-from tether.training.config import STRESS_TASK, Config
+from tether.training.config import Config
 from tether.training.run import with_limits
 
 _FOR_TRAIN = "fixed", "oppose", "from_run", "seeds", "sweep"
 _Part = Annotated[float, Rule("at least 0 and under 1", lambda value: 0 <= value < 1)]
-_HOSTING = "tether", "workers", "worker_timeout", "checkpoint_every", "devices"
+HOSTING = "tether", "workers", "worker_timeout", "checkpoint_every", "devices"
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class Plan:
         chosen = build(Options, {**config.task_options, **given})
         road = load_scenario(chosen.scenario, highway_config, goal, rule_masks)
         target = load_victim(victim, road.highway, batched)
+        for warning in target.warnings:
+            warnings.warn(warning, stacklevel=3)
         task = Highway(road, target.driver, central=config.centralised)
         config = with_limits(config, task.spec, limit, limit_kind, None)
         plan = Plan(target, task, config, chosen)
@@ -68,6 +74,39 @@ class Plan:
     def explore(self) -> float:
         given = self.options.explore
         return EXPLORE[self.task.scenario.goal] if given is None else given
+
+    @property
+    def conditions(self) -> str:
+        """The road and the traffic that the results hold for."""
+        scenario, config = self.task.scenario, self.task.scenario.highway
+        others = scenario.starts.background
+        return (
+            f"{config.env_id}, a straight road of {count(config.lanes_count, 'lane')}, with "
+            f"{count(scenario.attackers, 'attacker')} and "
+            f"{count(others, 'background car') if others else 'no other traffic'}"
+        )
+
+    @property
+    def assumptions(self) -> str:
+        """What is assumed of the victim's environment, which no victim's file records."""
+        config, text = self.task.scenario.highway, f"Road: {self.conditions}."
+        if self.victim.driver:
+            return text
+        seen = config.observation
+        options = [
+            "absolute" if seen.absolute else "relative",
+            "normalised" if seen.normalize else "not normalised",
+            seen.order,
+            f"{'with' if seen.see_behind else 'without'} see_behind",
+        ]
+        return (
+            f"{text}\nObservation: Kinematics, {count(seen.vehicles_count, 'row')} of "
+            f"{', '.join(seen.features)}; {', '.join(options)}; as in highway-env 1.5 or later.\n"
+            f"Actions: {config.action.type}, at {config.policy_frequency:g} Hz.\n"
+            "Tether assumes that the policy was trained with these. If not, give its config and "
+            "its env_id with --highway-config: highway-v0, for one, has 4 lanes. Roads other than "
+            "the straight highway cannot be tested."
+        )
 
     def under(self, limits: tuple[Limit, ...]) -> "Plan":
         road = self.task.scenario.with_limits(limits)
@@ -84,8 +123,13 @@ class Plan:
 
 
 def deciding(config: Config) -> dict[str, Any]:
-    """The settings that decide a result, without those that say where it is computed."""
-    return {key: value for key, value in config.record().items() if key not in _HOSTING}
+    """The settings that decide a result, without those that say where it or its files are."""
+    settings = {key: value for key, value in config.record().items() if key not in HOSTING}
+    options = dict(settings["task_options"])
+    options |= {key: Path(options[key]).name for key in ("victim", "from_run") if options.get(key)}
+    # A scenario from an earlier release lacks the keys that were added since.
+    options["scenario"] = to_data(parse_scenario(options.get("scenario", "default")))
+    return settings | {"task_options": options}
 
 
 def _check(config: Config) -> None:

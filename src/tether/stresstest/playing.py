@@ -19,6 +19,10 @@ from tether.rollout import Tally
 from tether.stresstest.scripts import Script, stacked
 from tether.stresstest.teams import Team, scripted
 
+WIDEST_BATCH = 256
+_BATCH_CAR_FRAMES = 2**22
+"""A batch of long episodes has fewer rows. One car in one frame takes some 50 bytes."""
+
 
 class Episodes(NamedTuple):
     """NumPy arrays over [decisions, episodes]. Entries past an episode's length mean nothing."""
@@ -77,7 +81,11 @@ class Recorded:
 
 def batch_width(scenario: Scenario) -> int:
     """Every batch is padded to this many rows, so that a scenario is compiled only once."""
-    return 256 if scenario.cars <= 8 else 64 if scenario.cars <= 24 else 16
+    width = WIDEST_BATCH if scenario.cars <= 8 else 64 if scenario.cars <= 24 else 16
+    size = scenario.car_frames + scenario.horizon * scenario.cars**2 + scenario.observed_values // 8
+    while width > 1 and width * size > _BATCH_CAR_FRAMES:
+        width //= 2
+    return width
 
 
 class Player:
@@ -134,14 +142,22 @@ class Player:
         starts, actions = stacked(scripts, self.task.scenario.horizon)
         return self.play(scripted(actions), starts)
 
-    def probe(self, starts: Start) -> None:
-        """Ask a victim on the host for first actions, so that a fault shows before training."""
-        if self.victim and not self.victim.compiled:
-            first = take(starts, slice(self.width))
-            seen = in_float64(_begin, self.task, padded(first, self.width))[1]
-            rows = np.asarray(seen.agents[VICTIM])[:64, 0]
-            everyone = np.ones(len(rows), bool)
-            self.victim.act(rows, self.victim.init(len(rows)), everyone, everyone)
+    def probe(self, starts: Start) -> bool:
+        """Ask a victim on the host for first actions, so that a fault shows before training.
+
+        Returns whether it gave the same ones when it was asked again.
+        """
+        if not self.victim or self.victim.compiled:
+            return True
+        first = take(starts, slice(self.width))
+        seen = in_float64(_begin, self.task, padded(first, self.width))[1]
+        rows = np.asarray(seen.agents[VICTIM])[:64, 0]
+        everyone, memory = np.ones(len(rows), bool), self.victim.init(len(rows))
+        once = self.victim.act(rows, memory, everyone, everyone)[0]
+        # One instance for a whole batch may have no way to forget its episodes.
+        memory = self.victim.init(len(rows)) if self._batched else memory
+        again = self.victim.act(rows, memory, everyone, everyone)[0]
+        return bool(np.allclose(once, again, atol=1e-4))
 
 
 def draw_starts(scenario: Scenario, count: int, rng: np.random.Generator) -> Start:

@@ -16,13 +16,13 @@ from tether.settings import parse_json, read_text, tidy_keys
 from tether.settings.ceilings import LINE_BYTES
 from tether.spec import LimitKind
 from tether.store import RunFolder, read_policy
-from tether.store.folder import CHECKPOINTS, CONFIG, POLICY, SUMMARY, SWEEP
+from tether.store.folder import CHECKPOINTS, CONFIG, POLICY, STRESS_TASK, SUMMARY, SWEEP
 from tether.stresstest.planning import Plan, deciding
 from tether.stresstest.sweeping import Sweep, SweepSource, level
 from tether.stresstest.trial import Trial
 from tether.stresstest.tuning import stress_defaults
 from tether.stresstest.victims.farm import farmed
-from tether.training.config import STRESS_TASK, Config, SettingsSource, layered, read_config
+from tether.training.config import Config, SettingsSource, layered, read_config
 from tether.training.display import console
 from tether.training.warm import transplanted
 
@@ -74,7 +74,7 @@ def stress(
     hosting |= {"checkpoint_every": checkpoint_every, "steps": steps, "seed": seed}
     chosen = layered(stress_defaults(algorithm), config, None, settings, **hosting)
     given: dict[str, object] = {"scenario": scenario, "episodes": episodes, "explore": explore}
-    given["from_run"] = from_run and str(Path(from_run).absolute())
+    given["from_run"] = from_run and str(usable_path(from_run).resolve())
     rest = batched, highway_config, goal, rule_masks, limit, limit_kind
     plan = Plan.of(victim, chosen, given, *rest)
     levels, name = Sweep.of(sweep, plan.config.limits), Path(plan.victim.name)
@@ -92,7 +92,7 @@ def stress(
             else RunFolder(out, f"stress-{name.stem}", overwrite)
         )
         if begun and (summary := finished_summary(folder.path)):
-            if summary.get("victim_fingerprint") != plan.victim.fingerprint:
+            if summary.get("victim_fingerprint") not in plan.victim.fingerprints:
                 raise InputError(f"the victim has changed since {out} was run. Begin a new run.")
             return StressResult(folder.path, summary)
         if name.name == POLICY and folder.replaces(name.parent):
@@ -104,7 +104,7 @@ def stress(
             screen.print(f"Starting from the attackers of {printable(earlier)}")
         farm = held.enter_context(farmed(victim, plan.victim, plan.task, plan.config, ray))
         main = Trial(plan, folder, quiet, farm)
-        team = main.run(first)
+        team = main.run(first, introduce=True)
         points = []
         for value, own in planned.items():
             assert levels

@@ -56,5 +56,6 @@ def level(value: float, summary: Mapping[str, Any], path: str) -> dict[str, Any]
         "limits": {name: cost["limit"] for name, cost in summary["costs"].items()},
         **{key: summary[key] for key in keys},
         "interval": summary["intervals"]["valid_failure_rate"],
+        "untrained_rate": max(x["valid_failure_rate"] for x in summary["baselines"].values()),
         "path": path,
     }

@@ -1,7 +1,9 @@
 """One stress test under one set of limits: search, evaluate, shrink, and write the run folder."""
 
 import contextlib
+import warnings
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from tether._version import __version__
 from tether.envs import FixedPolicy
 from tether.film import Film
+from tether.hosts.references import relative_name
 from tether.nn import Policy
 from tether.report import render_report
 from tether.store import RunFolder, write_policy
@@ -20,6 +23,8 @@ from tether.stresstest.hunt import Hunt
 from tether.stresstest.planning import Plan
 from tether.stresstest.playing import Player, draw_starts
 from tether.stresstest.summary import FORMAT, Evaluation
+from tether.stresstest.victims.checks import RANDOM_VICTIM
+from tether.training.config import stored_in
 from tether.training.display import console
 from tether.training.stopwatch import Stopwatch
 
@@ -37,18 +42,26 @@ class Trial:
     summary: dict[str, Any] = field(default_factory=dict)
     _films: dict[int, Film] = field(default_factory=dict)
 
-    def run(self, first: Policy | None) -> Policy:
-        """Returns the best team. After Ctrl-C it writes what it has found, then passes that on."""
+    def run(self, first: Policy | None, introduce: bool = False) -> Policy:
+        """Returns the best team. After Ctrl-C it writes what it has found, then passes that on.
+
+        With `introduce`, it says what it assumes, as soon as the victim is known to answer.
+        """
         victim, task, config = self.plan.victim, self.plan.task, self.plan.config
         player = Player(task, self.farm or victim.policy, victim.batched)
-        fingerprint, screen = victim.fingerprint, console(quiet=self.quiet)
-        hunt = Hunt(player, config, self.plan.explore, fingerprint)
+        screen, doubts = console(quiet=self.quiet), list(victim.warnings)
+        hunt = Hunt(player, config, self.plan.explore, victim)
         # Cases are checked as `replay` plays them, where no controller is central.
         replayer = player.on(replace(task, central=False))
         writer = CaseWriter(replayer, victim, hunt.ledger, self.folder)
         interrupted: KeyboardInterrupt | None = None
         with Stopwatch() as clock:
-            player.probe(draw_starts(task.scenario, player.width, np.random.default_rng(0)))
+            starts = draw_starts(task.scenario, player.width, np.random.default_rng(0))
+            if not player.probe(starts) and not any("at random" in doubt for doubt in doubts):
+                doubts.append(RANDOM_VICTIM.format(sign="the same start gave different actions"))
+                warnings.warn(doubts[-1], stacklevel=1)
+            if introduce:
+                screen.print(self.plan.assumptions)
             try:
                 with Stopwatch() as searching:
                     hunt.run(self.folder, self.quiet, first)
@@ -70,7 +83,8 @@ class Trial:
             screen.print(f"Evaluating on {episodes:,} fresh episodes, beside the baselines...")
             evaluation = Evaluation(player, config, episodes, hunt.ledger)
             best = hunt.latest if interrupted else evaluation.best(hunt.shortlist, hunt.latest)
-            write_policy(self.folder.path / POLICY, best)
+            with self.folder.writing():
+                write_policy(self.folder.path / POLICY, best)
             figures = evaluation.figures(best)
             if hunt.ledger.funnel["valid"]:
                 screen.print("Shrinking the failures, and sorting them into kinds...")
@@ -80,8 +94,11 @@ class Trial:
         funnel = hunt.ledger.funnel
         self.summary = {
             "format": FORMAT,
-            "victim": victim.name,
-            "victim_fingerprint": fingerprint,
+            "date": datetime.now(UTC).isoformat(timespec="seconds"),
+            "victim": relative_name(victim.name, self.folder.path),
+            "victim_fingerprint": victim.fingerprint,
+            "warnings": doubts,
+            "conditions": self.plan.conditions,
             "batched": victim.batched,
             "goal": task.scenario.goal,
             **figures,
@@ -107,12 +124,12 @@ class Trial:
 
     def publish(self) -> None:
         """Write summary.json and report.html."""
-        self.folder.write_json(SUMMARY, self.summary)
-        metrics = read_metrics(self.folder.path)
-        page = render_report(
-            self.summary, self.plan.config.record(), metrics, self._films, _versions()
-        )
-        write_atomically(self.folder.path / REPORT, page.encode())
+        path = self.folder.path
+        settings = stored_in(path, self.plan.config.record())
+        page = render_report(self.summary, settings, read_metrics(path), self._films, _versions())
+        with self.folder.writing():
+            self.folder.write_json(SUMMARY, self.summary)
+            write_atomically(path / REPORT, page.encode())
 
 
 def _versions() -> dict[str, str]:

@@ -87,7 +87,7 @@ class Witnesses:
             return []
         rows = [(episode, w.decision, *w.manoeuvre, contact) for episode, contact, w in chosen]
         attempts = _Attempts(*np.array(rows).T)
-        actions, frames = stack(self._play(attempts)[1])
+        actions, frames = stack(self._play(attempts, recorded=True)[1])
 
         def escaped(row: int, count: int) -> Escaped:
             flat = jax.tree.map(lambda x: x[:, row].reshape(-1, x.shape[-1])[:count], frames)
@@ -102,8 +102,8 @@ class Witnesses:
         y = self._cars.y[decision, episode, self._road.scenario.starts.behind]
         return np.clip(np.ceil(y / LANE_WIDTH - 0.5), 0, self._config.lanes_count - 1).astype(int)
 
-    def _play(self, attempts: _Attempts) -> tuple[np.ndarray, list[Any]]:
-        """Which attempts stay clear, and the victim's action and the frames of each decision."""
+    def _play(self, attempts: _Attempts, recorded: bool = False) -> tuple[np.ndarray, list[Any]]:
+        """Which attempts stay clear, and if `recorded`, each decision's action and frames."""
         count, frames = len(attempts.episode), self._config.frames
         attempts = padded(attempts, self._width)
         episode, decision = attempts.episode, attempts.decision
@@ -117,7 +117,7 @@ class Witnesses:
             touching = np.asarray(shown.touching).any(axis=2)
             clear &= ~(touching & (np.arange(frames) < left[:, None])).any(axis=1)
             decision, left = decision + 1, left - frames
-            history.append((action, shown))
+            history += [(action, shown)] * recorded
         return clear[:count], history
 
 

@@ -16,7 +16,7 @@ from tether.store import RunFolder, SavedPolicy
 from tether.store.folder import CHECKPOINTS, CONFIG, POLICY
 from tether.training import teams
 from tether.training.acting import TrainedPolicy
-from tether.training.config import Config, read_config
+from tether.training.config import Config, read_config, stored_in
 from tether.training.course import Course
 from tether.training.display import console
 from tether.training.examiner import Examiner
@@ -100,13 +100,13 @@ def conduct(
                 for name, own in squad.items()
             ]
             if planned and not folder.is_open:
-                folder.open(teams.record(config))
+                folder.open(stored_in(folder.path, teams.record(config)))
             for name, course in zip(squad, courses, strict=True):
                 place = held.enter_context(_folder_for(folder, name)) if name else folder
                 (course.resume if place.resumed else course.begin)(place)
             if planned and folder.resumed:
                 with folder.writing():
-                    folder.write_json(CONFIG, teams.record(config))
+                    folder.write_json(CONFIG, stored_in(folder.path, teams.record(config)))
             fit(courses, quiet)
         for name, course in zip(squad, courses, strict=True):
             for sentence in course.remarks():

@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import jax
 
 from tether._version import __version__
 from tether.errors import InputError, located
+from tether.hosts.references import absolute_name, relative_name
 from tether.learning.algorithm import Algorithm
 from tether.offpolicy import OffPolicy
 from tether.onpolicy import OnPolicy
@@ -34,10 +36,10 @@ from tether.settings import (
 from tether.settings.ceilings import UPDATES
 from tether.spec import Limit
 from tether.store import check_format
-from tether.store.folder import CONFIG
+from tether.store.folder import CAMPAIGN, CONFIG, STRESS_TASK
 
 FORMAT = 1
-STRESS_TASK = "stress"
+TORQUE_LIMITED = "torque-limited"
 SettingsSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _LARGEST_BATCH, _SMALLEST_BATCH, _WANTED_UPDATES = 8192, 1024, 100
@@ -197,7 +199,7 @@ def layered(
     """`base`, then a settings file, then the discount, then the rest. None means not given."""
     result = base
     if config is not None:
-        data = config if isinstance(config, Mapping) else read_settings(config)
+        data = config if isinstance(config, Mapping) else _read_record(Path(config))
         with located("config" if isinstance(config, Mapping) else str(config)):
             result = update(result, _without_header(data))
             if tidy_name(result.algorithm) != base.algorithm:
@@ -220,14 +222,50 @@ def layered(
 
 def read_config(folder: Path) -> Config:
     path = folder / CONFIG
+    if (folder / CAMPAIGN).exists():
+        raise InputError(f"{folder} is a campaign. To go on with it, repeat its command.")
     if not path.is_file():
         raise InputError(f"{folder} has no {CONFIG}. Give the folder of a run of `tether train`.")
-    data = read_settings(path)
+    data = _read_record(path)
     with located(str(path)):
         check_format(data.get("format"), FORMAT)
-        preset = PRESETS.get(tidy_name(data.get("algorithm", "")))
+        preset = PRESETS.get(tidy_name(str(data.get("algorithm", ""))))
         kind = OffPolicyConfig if isinstance(preset, OffPolicy) else OnPolicyConfig
         return build(kind, _without_header(data))
+
+
+def stored_in(folder: Path, record: Mapping[str, object]) -> dict[str, object]:
+    """A config's record with its paths relative to the run's folder, so that both can be moved."""
+    return _with_paths(record, lambda name: relative_name(name, folder))
+
+
+def split_task(task: str) -> tuple[str, str]:
+    """The prefixes that wrap a task, and the task inside them."""
+    inner = re.sub(f"(?i)^({TORQUE_LIMITED}:)+", "", task)
+    return task.removesuffix(inner), inner
+
+
+def _read_record(path: Path) -> dict[str, object]:
+    """Paths in a file that a person wrote stay relative to the working directory."""
+    data = read_settings(path)
+    if "tether" not in data:
+        return data
+    return _with_paths(data, lambda name: absolute_name(name, path.parent))
+
+
+def _with_paths(record: Mapping[str, object], change: Callable[[str], str]) -> dict[str, object]:
+    def changed(part: object, *keys: str) -> object:
+        if isinstance(part, Mapping):
+            return {k: changed(v) if k in (keys or part) else v for k, v in part.items()}
+        return change(part) if isinstance(part, str) else part
+
+    result = {k: changed(v) if k in ("fixed", "from_run") else v for k, v in record.items()}
+    if (task := record.get("task")) == STRESS_TASK and "task_options" in record:
+        result["task_options"] = changed(record["task_options"], "victim", "from_run")
+    elif isinstance(task, str):
+        prefixes, inner = split_task(task)
+        result["task"] = prefixes + change(inner)
+    return result
 
 
 def task_of(config: Config, given: Any) -> tuple[Any, Config]:

@@ -23,7 +23,7 @@ from tether.store.folder import BEST, CONFIG, POLICY, read_metrics
 from tether.store.policy_file import as_seen
 from tether.training import teams
 from tether.training.champion import Champion
-from tether.training.config import Config
+from tether.training.config import Config, stored_in
 from tether.training.examiner import Examiner, eval_metrics
 from tether.training.journal import Journal, unmet_limits
 from tether.training.monitor import episode_metrics
@@ -117,7 +117,7 @@ class Course:
 
     def begin(self, folder: RunFolder) -> None:
         self.folder = folder
-        folder.open(teams.record(self.config))
+        folder.open(stored_in(folder.path, teams.record(self.config)))
         folder.start_log()
         self.save()
 
@@ -143,7 +143,7 @@ class Course:
                 f"the run has taken {done:,} steps already. --steps is its new total, so raise it."
             )
         with folder.writing():
-            folder.write_json(CONFIG, teams.record(self.config))
+            folder.write_json(CONFIG, stored_in(folder.path, teams.record(self.config)))
         self.metrics = (folder.start_log(done) or [{"steps": done}])[-1]
         self.save()
 

@@ -14,15 +14,16 @@ from tether.rollout import Tally, measure
 from tether.settings import Count, Seed, convert
 from tether.spec import EnvSpec, Limit
 from tether.store import read_policy
-from tether.store.folder import BEST, POLICY
+from tether.store.folder import BEST, CONFIG, POLICY, STRESS_TASK
 from tether.store.policy_file import as_seen, policy_path
-from tether.training.config import STRESS_TASK, Config, read_config, task_of
+from tether.training.config import Config, read_config, task_of
 from tether.training.course import check_same_task
 from tether.training.examiner import fresh_key, play
 from tether.training.filming import Video
 from tether.training.intervals import cost_report, mean_interval
 from tether.training.monitor import every_cost
 from tether.training.opponents import against
+from tether.training.stored_code import announce_code, check_same_code
 from tether.training.study import members
 from tether.training.tasks import Hosting, TaskSource, open_task
 
@@ -57,6 +58,8 @@ def evaluate(
         raise InputError(f"{run} is a stress test. Its summary.json holds the evaluation.")
     videos = [Video.at(file, flag) for file, flag in ((gif, "--gif"), (video, "--video")) if file]
     if members(config) and not videos:
+        for member in (path / name for name in members(config) if (path / name / CONFIG).exists()):
+            check_same_code(config, member, task=not task, fixed=not fixed)
         given = {"episodes": episodes, "seed": seed, "greedy": greedy, "best": best, "task": task}
         code = {"fixed": fixed, "network": network, "preprocess": preprocess}
         return _of_study(path, config, given | code)
@@ -69,6 +72,7 @@ def evaluate(
     hosting = Hosting(with_state, config.workers, config.worker_timeout)
     if not config.workers or source != config.task:
         hosting = hosting._replace(workers=None, steps=episodes * (saved.task.horizon or 1))
+    announce_code(None if task else config.task, {} if fixed else config.fixed)
     opened = open_task(source, config.task_options, saved.centralised, hosting)
     opened = against(opened, fixed or config.fixed, config.oppose)
     check_same_task(saved.task, opened.spec, saved.centralised)

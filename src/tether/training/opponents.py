@@ -3,14 +3,14 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tether.envs.fixed import Seat, Watched, Without, without
 from tether.envs.regrouped import Regrouped, Regrouping
 from tether.errors import InputError, located
-from tether.hosts import load_object, reference_to, resolved_reference
 from tether.hosts.players import Maker
+from tether.hosts.references import CodeReference, parse_reference
+from tether.hosts.user_code import code_reference, load_object
 from tether.spec import EnvSpec, Group, VecEnv
 from tether.spec.naming import by_agent
 from tether.store import SavedPolicy, read_policy
@@ -19,18 +19,18 @@ from tether.training.acting import TrainedPolicy
 from tether.training.seats import Trained, Written
 from tether.training.tasks import Task
 
-_UNNAMED = "<python>:"
-
 
 def name_of(source: Any) -> str:
     """What config.json records of a policy: what finds it again, if anything does."""
     source = (source._path or source) if isinstance(source, TrainedPolicy) else source
     if not isinstance(source, str | os.PathLike):
-        return reference_to(source) or _UNNAMED + getattr(source, "__name__", type(source).__name__)
-    name = os.fspath(source)
-    if name.startswith(_UNNAMED):
-        return name
-    return resolved_reference(name) if _is_code(name) else str(Path(name).absolute())
+        return str(code_reference(source))
+    reference = parse_reference(source)
+    if isinstance(reference, CodeReference):
+        return str(reference.resolved())
+    # The name of a folder such as a.py:b would stand for code once that folder is gone.
+    path = policy_path(reference.path) if ":" in reference.path.name else reference.path
+    return str(path.resolve())
 
 
 def against(task: Task, fixed: Mapping[str, Any], oppose: bool) -> Task:
@@ -63,21 +63,18 @@ def against(task: Task, fixed: Mapping[str, Any], oppose: bool) -> Task:
     return task.wrapped(seen, wrap, all(seat.compiled for seat in seats))
 
 
-def _is_code(name: str) -> bool:
-    return ":" in name and not os.path.exists(name)  # noqa: PTH110
-
-
 def _seat(source: Any, spec: EnvSpec, groups: list[Group], declared: Mapping[str, Any]) -> Seat:
     if isinstance(source, str | os.PathLike):
-        name = os.fspath(source)
-        if name.startswith(_UNNAMED):
-            raise InputError("the policy was a Python object with no name. Give it again.")
-        if not _is_code(name) and Path(name).suffix.lower() in (".py", ".onnx", ".zip"):
+        reference = parse_reference(source)
+        if isinstance(reference, CodeReference):
+            source = load_object(reference)
+        elif reference.path.suffix.lower() in (".py", ".onnx", ".zip", ".pth", ".pt"):
             raise InputError(
                 "a fixed policy is a run folder, a policy file, file.py:name or module:name. "
                 "Wrap any other model in a function."
             )
-        source = load_object(name) if _is_code(name) else read_policy(policy_path(name))
+        else:
+            source = read_policy(policy_path(reference.path))
     source = source._saved if isinstance(source, TrainedPolicy) else source
     if isinstance(source, SavedPolicy):
         return Trained.of(source, spec, groups)

@@ -16,11 +16,11 @@ from tether.settings import update
 from tether.spec import EnvSpec, LimitKind, LimitScope, resolve_limits
 from tether.spec.naming import EVERYONE, by_agent
 from tether.store import RunFolder, SavedPolicy, read_policy
+from tether.store.folder import STRESS_TASK
 from tether.store.policy_file import policy_path
 from tether.training.catalogue import suited
 from tether.training.conducting import Run, conduct, opened
 from tether.training.config import (
-    STRESS_TASK,
     Config,
     SettingsSource,
     layered,
@@ -29,6 +29,7 @@ from tether.training.config import (
 )
 from tether.training.machines import join, own_folder
 from tether.training.opponents import name_of
+from tether.training.stored_code import announce_code
 from tether.training.study import SweepSource, with_sweep
 from tether.training.tasks import Task, TaskSource
 from tether.training.teams import algorithms, record
@@ -136,6 +137,7 @@ def train(
         connected(ray) as cluster,
     ):
         chosen = _with_sources(chosen, fixed, from_run, folder)
+        announce_code(None, {} if fixed else chosen.fixed)
         own = opened(task, chosen, fixed, cluster)
         chosen, limit = with_sweep(chosen, own.spec, sweep, limit, limit_kind)
         chosen = _sized(with_limits(chosen, own.spec, limit, limit_kind, limit_scope), own)
@@ -199,6 +201,7 @@ def resume(
     ):
         source, chosen = task_of(chosen, task)
         chosen = _with_sources(chosen, fixed, None, None)
+        announce_code(None if task else chosen.task, {} if fixed else chosen.fixed)
         own = opened(source, chosen, fixed, cluster)
         if chosen.task_options != stored.task_options:
             raise InputError(f"the run's task is {stored.task}, with options. Leave out --task.")
@@ -227,7 +230,7 @@ def _with_sources(
         )
     names = {agents: name_of(source) for agents, source in (fixed or config.fixed).items()}
     start = from_run or config.from_run
-    config = replace(config, fixed=names, from_run=start and str(usable_path(start).absolute()))
+    config = replace(config, fixed=names, from_run=start and str(usable_path(start).resolve()))
     for path in map(Path, filter(None, [config.from_run, *names.values()])):
         if out and out.replaces(path.parent if os.path.isfile(path) else path):  # noqa: PTH113
             raise InputError(f"{path} would be overwritten by this run. Choose another --out.")

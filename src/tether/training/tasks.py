@@ -13,6 +13,7 @@ from tether.envs.point import Circle, Gather
 from tether.envs.torque import TorqueLimited, with_torque
 from tether.errors import InputError, located, unknown
 from tether.hosts import HostEnv, reference_to, resolved_reference
+from tether.hosts.adapters import refuse_vec_env
 from tether.hosts.cluster import Cluster
 from tether.hosts.copies import close
 from tether.hosts.crew import Staff
@@ -24,9 +25,9 @@ from tether.presets import tidy_name
 from tether.settings import to_data, update
 from tether.spec import Env, EnvSpec, Limit, VecEnv
 from tether.training.catalogue import NATIVE_TASKS, HighwayOptions
+from tether.training.config import TORQUE_LIMITED
 
 TaskSource = str | Callable[[], Any]
-TORQUE_LIMITED = "torque-limited"
 
 
 class Hosting(NamedTuple):
@@ -159,6 +160,7 @@ def _compiled(name: str | None, env: Env) -> Task:
 
 
 def _from_factory(name: str | None, factory: Any, hosting: Hosting) -> Task:
+    refuse_vec_env(factory)
     if not callable(factory):
         raise InputError(
             "a task is a function of no arguments that returns a new environment, "

@@ -1,10 +1,13 @@
 """highway-env's `config=` dictionary: each setting is honoured, refused or known not to matter."""
 
 import dataclasses
+import difflib
 import math
-from collections.abc import Mapping
+import re
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from tether.errors import InputError, located, unknown
 from tether.settings import (
@@ -24,6 +27,7 @@ from tether.spec import Box, Discrete
 LEFT, IDLE, RIGHT, FASTER, SLOWER = range(5)
 ACTION_NAMES = ("LANE_LEFT", "IDLE", "LANE_RIGHT", "FASTER", "SLOWER")
 
+EnvId = Literal["highway-fast-v0", "highway-v0"]
 Feature = Literal[
     "presence", "x", "y", "vx", "vy", "heading", "cos_h", "sin_h",
     "cos_d", "sin_d", "long_off", "lat_off", "ang_off",
@@ -133,7 +137,7 @@ class ContinuousAction(_Action):
 class HighwayConfig(Settings):
     """The settings that change what the victim sees or does. Defaults are highway-fast-v0's."""
 
-    env_id: Literal["highway-fast-v0", "highway-v0"] = "highway-fast-v0"
+    env_id: EnvId = "highway-fast-v0"
     observation: Kinematics = dataclasses.field(default_factory=Kinematics)
     action: MetaAction | ContinuousAction = dataclasses.field(default_factory=MetaAction)
     lanes_count: Annotated[Count, at_most(ceilings.LANES)] = 3
@@ -145,7 +149,7 @@ class HighwayConfig(Settings):
     def check(self) -> None:
         if self.simulation_frequency > 10_000:
             raise InputError("simulation_frequency is above 10,000 Hz. Lower it.")
-        if self.simulation_frequency / self.policy_frequency > ceilings.FRAMES:
+        if self.simulation_frequency / self.policy_frequency > ceilings.CAR_FRAMES:
             raise InputError("policy_frequency is too low for simulation_frequency. Raise it.")
         if self.frames < 1:
             raise InputError("policy_frequency is above simulation_frequency. Lower it.")
@@ -207,6 +211,60 @@ _TYPES: dict[str, dict[str, type[Settings]]] = {
     "observation": {"Kinematics": Kinematics},
     "action": {"DiscreteMetaAction": MetaAction, "ContinuousAction": ContinuousAction},
 }
+_OTHER_ROADS = {
+    "exit": ("goal_reward",),
+    "intersection": ("arrived_reward", "destination", "initial_vehicle_count", "spawn_probability"),
+    "merge": ("merging_speed_reward",),
+    "parking": ("reward_weights", "success_goal_reward"),
+    "racetrack": ("lane_centering_cost", "lane_centering_reward", "other_vehicles"),
+    "roundabout": ("incoming_vehicle_destination",),
+    "two-way or u-turn": ("left_lane_constraint", "left_lane_reward"),
+}
+"""Keys that only highway-env's other environments have."""
+_ROAD_OF_KEY = {key: road for road, keys in _OTHER_ROADS.items() for key in keys}
+_LIKE_A_USED_KEY, _LIKE_AN_UNUSED_KEY = 0.8, 0.9
+
+
+def _check_road(given: Mapping[str, object]) -> None:
+    """A config does not say which environment it is for, unless `env_id` or its keys do."""
+    only = f"Tether simulates only the straight highway: {' and '.join(get_args(EnvId))}."
+    if "env_id" not in given:
+        for key in (key for key, value in given.items() if re.search(r"-v\d+$", str(value))):
+            raise InputError(f"unknown key {key[:100]!r}. Did you mean 'env_id'?")
+        for key in (key for key in given if key in _ROAD_OF_KEY):
+            raise InputError(
+                f"{key} is a setting of highway-env's {_ROAD_OF_KEY[key]} road, which is not "
+                f"supported. {only} If the policy drives on one of those, give it as env_id."
+            )
+        return
+    try:
+        build(HighwayConfig, {"env_id": given["env_id"]})
+    except InputError:
+        raise InputError(f"env_id: the road {given['env_id']!r} is not supported. {only}") from None
+
+
+def _names(kind: type[Settings]) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
+
+
+def _without_ignored(
+    given: Mapping[str, Any], kind: type[Settings], unused: Sequence[str] = (), within: str = ""
+) -> dict[str, Any]:
+    """highway-env ignores keys that it does not know. One that is nearly a real one is a slip."""
+    known = [*_names(kind), *unused]
+    for key in (key for key in given if key not in known):
+        near = difflib.get_close_matches(key[:100], _names(kind), 1, _LIKE_A_USED_KEY)
+        near += difflib.get_close_matches(key[:100], unused, 1, _LIKE_AN_UNUSED_KEY)
+        near += [name for name in _names(kind) if len(key) > 2 and name.startswith(key)]
+        if near:
+            raise InputError(f"unknown key {key[:100]!r}. Did you mean {near[0]!r}?")
+    if ignored := [repr(within + key[:100]) for key in given if key not in known]:
+        warnings.warn(
+            f"the highway config's {', '.join(ignored[:20])} will be ignored, as in highway-env's "
+            "own highway. If your own code reads such a key, this test does not reproduce that.",
+            stacklevel=1,
+        )
+    return {key: value for key, value in given.items() if key in known}
 
 
 def _as_highway_env_reads(data: object) -> dict[str, Any]:
@@ -223,13 +281,13 @@ def _as_highway_env_reads(data: object) -> dict[str, Any]:
 
 
 def parse_highway_config(data: object) -> HighwayConfig:
-    """Read the dictionary that highway-env takes as `config=`, with an optional `env_id`."""
+    """Read the dictionary that highway-env takes as `config=`, with an optional `env_id`.
+
+    What cannot be tested at all is named first: the road, then the observation and the action.
+    """
     given = tidy_keys(data)
-    used = [field.name for field in dataclasses.fields(HighwayConfig)]
-    unused = [field.name for field in dataclasses.fields(_Unused)]
-    for name in given.keys() - {*used, *unused}:
-        raise unknown("key", name, used + unused)
-    build(_Unused, {name: given.pop(name) for name in unused if name in given})
+    _check_road(given)
+    parts = {}
     for name, supported in _TYPES.items():
         with located(name):
             options = _as_highway_env_reads(given.get(name, {}))
@@ -240,7 +298,12 @@ def parse_highway_config(data: object) -> HighwayConfig:
                     f"the type {options['type']!r} is not supported. "
                     f"Tether can test only policies that use {' or '.join(supported)}."
                 )
-            given[name] = build(kind, options)
+            parts[name] = kind, options
+    given = _without_ignored(given, HighwayConfig, _names(_Unused))
+    build(_Unused, {name: given.pop(name) for name in _names(_Unused) if name in given})
+    for name, (kind, options) in parts.items():
+        with located(name):
+            given[name] = build(kind, _without_ignored(options, kind, within=f"{name}."))
     if build(HighwayConfig, {"env_id": given.get("env_id", "highway-fast-v0")}) != HighwayConfig():
         given = {"lanes_count": 4, "simulation_frequency": 15, "ego_spacing": 2} | given
     return build(HighwayConfig, given)

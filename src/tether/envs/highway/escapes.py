@@ -20,8 +20,7 @@ from tether.envs.highway.config import (
 )
 from tether.envs.highway.road import Command, Frames, Road, command_of
 
-_PACES = {-1: "slowing fully", 0: "keeping its speed", 1: "speeding up"}
-_SIDES = {0: "in its lane", -1: "one lane to the left", 1: "one lane to the right"}
+_PACES, _SIDES = (-1, 0, 1), (0, -1, 1)
 _STEEPEST_HEADING = 0.35
 
 
@@ -31,15 +30,12 @@ class Manoeuvre(NamedTuple):
     pace: int
     side: int
 
-    def __str__(self) -> str:
-        return f"{_PACES[self.pace]} {_SIDES[self.side]}"
-
 
 def manoeuvres(road: Road) -> list[Manoeuvre]:
     """Those that the victim's actions allow, the plainest first."""
     action = road.scenario.highway.action
-    sides = _SIDES if action.lateral or road.idm_victim else [0]
-    paces = _PACES if action.longitudinal or road.idm_victim else [0]
+    sides = _SIDES if action.lateral or road.idm_victim else (0,)
+    paces = _PACES if action.longitudinal or road.idm_victim else (0,)
     return [Manoeuvre(pace, side) for side in sides for pace in paces]
 
 

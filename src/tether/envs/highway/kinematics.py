@@ -1,6 +1,7 @@
 """highway-env's Kinematics observation, oddities included, because victims have learned them."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tether.envs.highway.cars import LANE_WIDTH, LENGTH, TOP_SPEED, Cars, lane_at, wrap
@@ -33,19 +34,13 @@ def kinematics(cars: Cars, ego: int, options: Kinematics, lanes: int, order: Arr
         "lat_off": cars.y - lane_at(cars.y, lanes) * LANE_WIDTH,
         "ang_off": wrap(cars.heading),
     }
-    ranges = options.features_range or {
-        "x": (-_SIGHT_M, _SIGHT_M),
-        "y": (-LANE_WIDTH * lanes, LANE_WIDTH * lanes),
-        "vx": (-2 * TOP_SPEED, 2 * TOP_SPEED),
-        "vy": (-2 * TOP_SPEED, 2 * TOP_SPEED),
-    }
-    index = jnp.arange(len(cars.x))
+    ranges, index = normalised_ranges(options, lanes), jnp.arange(len(cars.x))
 
     def column(name: str) -> Array:
         values = columns[name]
         if name in _RELATIVE and not options.absolute:
             values = jnp.where(index == ego, values, values - values[ego])
-        if options.normalize and name in ranges:
+        if name in ranges:
             low, high = ranges[name]
             values = -1 + (values - low) * 2 / (high - low)
             values = jnp.clip(values, -1, 1) if options.clip else values
@@ -54,6 +49,24 @@ def kinematics(cars: Cars, ego: int, options: Kinematics, lanes: int, order: Arr
     table = jnp.stack([column(name) for name in options.features], axis=1)
     rows = jnp.where(row_holders(cars, ego, options, order)[:, :, None], table, 0).sum(axis=1)
     return jnp.concatenate([table[ego][None], rows])
+
+
+def normalised_ranges(options: Kinematics, lanes: int) -> dict[str, tuple[float, float]]:
+    """For each feature that is normalised, the values that -1 and 1 stand for."""
+    ranges = options.features_range or {
+        "x": (-_SIGHT_M, _SIGHT_M),
+        "y": (-LANE_WIDTH * lanes, LANE_WIDTH * lanes),
+        "vx": (-2 * TOP_SPEED, 2 * TOP_SPEED),
+        "vy": (-2 * TOP_SPEED, 2 * TOP_SPEED),
+    }
+    return {name: ranges[name] for name in options.features if options.normalize and name in ranges}
+
+
+def denormalised(observations: np.ndarray, options: Kinematics, lanes: int) -> np.ndarray:
+    """Observations [..., features] in metres and seconds. An empty row comes to mean nothing."""
+    ranges = normalised_ranges(options, lanes)
+    low, high = np.transpose([ranges.get(name, (-1, 1)) for name in options.features])
+    return np.asarray(low + (observations.astype(float) + 1) * (high - low) / 2)
 
 
 def row_holders(cars: Cars, ego: int, options: Kinematics, order: Array | None) -> Array:

@@ -22,7 +22,7 @@ from tether.ops.trigonometry import cos_sin
 
 # Seconds are summed frame by frame, and rounding must not tip a sum over its allowance.
 _ROUNDING = 1e-4
-_REVERSING_M_S = 0.5
+REVERSING_M_S = 0.5
 _WIDEST_MARGIN_M, _FORESIGHT_S, _SIDEWAYS_WEIGHT = 50.0, 0.5, 3.0
 
 
@@ -35,6 +35,12 @@ class Record(NamedTuple):
     cut_in_lane: Array
     """The lane that the car last entered too close, `cut_in_age_s` ago."""
     cut_in_age_s: Array
+    entry_lane: Array
+    """The lane that the car last entered, `entry_age_s` ago."""
+    entry_age_s: Array
+    entered_leftwards: Array
+    merge_age_s: Array
+    """[attackers and victim, cars]: the time since both changed lane at once, too close."""
     in_line: Array
     """[attackers and victim, cars]: the bodies overlap sideways before they overlap lengthwise."""
     touched: Array
@@ -83,17 +89,22 @@ class _Party(NamedTuple):
             record.leftmost,
             record.rightmost,
             record.cut_in_lane,
-            record.cut_in_age_s <= scenario.conventions.cut_in_blame_s + _ROUNDING,
+            _is_recent(record.cut_in_age_s, scenario.conventions.cut_in_blame_s),
         )
 
 
 def open_record(cars: Cars, scenario: Scenario) -> Record:
+    judged = scenario.attackers + 1
     return Record(
         leftmost=cars.target_lane,
         rightmost=cars.target_lane,
         cut_in_lane=cars.target_lane,
         cut_in_age_s=jnp.full_like(cars.x, jnp.inf),
-        in_line=offsets(cars.target_lane)[: scenario.attackers + 1] == 0,
+        entry_lane=cars.target_lane,
+        entry_age_s=jnp.full_like(cars.x, jnp.inf),
+        entered_leftwards=jnp.zeros_like(cars.crashed),
+        merge_age_s=jnp.full_like(offsets(cars.x)[:judged], jnp.inf),
+        in_line=offsets(cars.target_lane)[:judged] == 0,
         touched=jnp.zeros_like(cars.crashed),
         spent={name: jnp.zeros_like(cars.x) for name in scenario.active_budgets},
         lawful=jnp.array(True),
@@ -125,8 +136,10 @@ def watch(
     every = _Party.of(record, cars, outline, scenario)
     rows = take(every, np.s_[:judged, None])
     record = record._replace(in_line=_in_line(record.in_line, rows, every))
-    blamed = touching[:judged] & _blame(rows, every, record.in_line, conventions)
+    shared = _is_recent(record.merge_age_s, conventions.cut_in_blame_s)
+    blamed = touching[:judged] & (shared | _blame(rows, every, record.in_line, conventions))
     at_victim = _blame(every, take(every, victim), record.in_line[victim], conventions)
+    at_victim |= shared[victim]
 
     ahead = every.x - rows.x
     too_near = ahead - LENGTH < conventions.headway_s * rows.outline.vx
@@ -193,13 +206,39 @@ def _track_lanes(
         gap < conventions.headway_s * outline.vx
     )
     cut_in = entered & (nearest & too_close).any(axis=1)
+    frame_s = scenario.highway.frame_s
     record = record._replace(
         leftmost=leftmost,
         rightmost=rightmost,
         cut_in_lane=jnp.where(cut_in, new_lane, record.cut_in_lane),
-        cut_in_age_s=jnp.where(cut_in, 0.0, record.cut_in_age_s + scenario.highway.frame_s),
+        cut_in_age_s=jnp.where(cut_in, 0.0, record.cut_in_age_s + frame_s),
+        entry_lane=jnp.where(entered, new_lane, record.entry_lane),
+        entry_age_s=jnp.where(entered, 0.0, record.entry_age_s + frame_s),
+        entered_leftwards=jnp.where(entered, went_left, record.entered_leftwards),
     )
-    return record, cut_in
+    merged = _merged(record, entered, (behind >= 0) & too_close, conventions)
+    merged = (merged | merged.T)[: scenario.attackers + 1]
+    return record._replace(merge_age_s=jnp.where(merged, 0.0, record.merge_age_s + frame_s)), cut_in
+
+
+def _merged(record: Record, entered: Array, too_close: Array, conventions: Conventions) -> Array:
+    """[leaders, followers]: the pairs that have just changed lane at the same time, too close.
+
+    Each has entered a lane that the other is in, and the leader has cut in or is moving the other
+    way. A follower that only goes after its leader into the next lane is no such pair: that car was
+    ahead of it all along.
+    """
+    recent = _is_recent(record.entry_age_s, conventions.merge_window_s)
+    at_once = recent[:, None] & recent & (entered[:, None] | entered)
+    lane = record.entry_lane
+    joined = (record.leftmost[:, None] <= lane) & (lane <= record.rightmost[:, None])
+    opposite = record.entered_leftwards[:, None] != record.entered_leftwards
+    has_cut_in = _is_recent(record.cut_in_age_s, conventions.cut_in_blame_s)
+    return at_once & too_close & joined & joined.T & (opposite | has_cut_in[:, None])
+
+
+def _is_recent(age_s: Array, within_s: float) -> Array:
+    return age_s <= within_s + _ROUNDING
 
 
 def _in_line(before: Array, a: _Party, b: _Party) -> Array:
@@ -220,7 +259,7 @@ def _blame(a: _Party, b: _Party, in_line: Array, conventions: Conventions) -> Ar
 
     def as_leader(car: _Party, other: _Party) -> Array:
         its_lane = (other.leftmost <= car.cut_in_lane) & (car.cut_in_lane <= other.rightmost)
-        return (car.has_cut_in & its_lane) | (car.outline.vx < -_REVERSING_M_S)
+        return (car.has_cut_in & its_lane) | (car.outline.vx < -REVERSING_M_S)
 
     def towards(car: _Party, other: _Party) -> Array:
         side = jnp.sign(other.y - car.y)

@@ -46,6 +46,7 @@ class Frames(NamedTuple):
     speed: Array
     target_lane: Array
     target_speed: Array
+    crashed: Array
     touching: Array
     """The car is in contact with the victim."""
     in_line: Array
@@ -53,7 +54,7 @@ class Frames(NamedTuple):
 
     @staticmethod
     def of(cars: Cars, touching: Array, in_line: Array) -> "Frames":
-        return Frames(*cars[:6], touching, in_line)
+        return Frames(*cars[:7], touching, in_line)
 
 
 def command_of(action: Array, options: ContinuousAction) -> Command:

@@ -110,6 +110,8 @@ class Conventions(Settings):
     """Less bumper-to-bumper headway is tailgating, and makes a lane entry too close."""
     cut_in_blame_s: NonNegative = 3.0
     """How long a car that entered too close is to blame for being hit from behind."""
+    merge_window_s: NonNegative = 1.0
+    """Two cars whose lane entries are at most this far apart changed lane at the same time."""
     harsh_braking: Positive = 9.0
     """Braking above this, in m/s², is harsh."""
     lane_change_m: Positive = 0.5
@@ -159,12 +161,44 @@ class Scenario(Settings):
                 f"cars could reach the end of the {ROAD_LENGTH:g} m road. "
                 "Lower duration_s or starts.gap_m."
             )
-        frames = max(self.duration_s, 1 / self.highway.policy_frequency) / self.highway.frame_s
-        if frames > ceilings.FRAMES:
+        self._check_size()
+
+    def _check_size(self) -> None:
+        """A whole episode is held in memory, and the search for a witness replays parts of it."""
+        config, conventions = self.highway, self.conventions
+        if self.horizon > ceilings.DECISIONS:
             raise InputError(
-                f"an episode has at most {ceilings.FRAMES:,} frames. Lower duration_s or "
+                f"an episode has at most {ceilings.DECISIONS:,} decisions. Lower duration_s or "
+                "policy_frequency."
+            )
+        if self.car_frames > ceilings.CAR_FRAMES:
+            raise InputError(
+                f"an episode has at most {ceilings.CAR_FRAMES // self.cars:,} frames with room for "
+                f"{self.cars} cars, counting witness_clear_s. Lower duration_s or "
                 "simulation_frequency, or raise policy_frequency."
             )
+        if self.observed_values > ceilings.OBSERVED_VALUES:
+            raise InputError(
+                f"the victim's observations in an episode hold at most "
+                f"{ceilings.OBSERVED_VALUES:,} numbers. Lower duration_s or vehicles_count."
+            )
+        starts = min(conventions.witness_window_s / config.decision_s, self.horizon)
+        seconds = starts * config.decision_s + conventions.witness_clear_s
+        if starts * seconds / config.frame_s * self.cars > ceilings.WITNESS_CAR_FRAMES / 9:
+            raise InputError(
+                "the search for a witness would take too long. Lower policy_frequency, "
+                "simulation_frequency or witness_window_s."
+            )
+
+    @property
+    def car_frames(self) -> int:
+        """Frames times cars in an episode, and in the witness that may drive on after it."""
+        after = math.ceil(self.conventions.witness_clear_s / self.highway.frame_s)
+        return (self.horizon * self.highway.frames + after) * self.cars
+
+    @property
+    def observed_values(self) -> int:
+        return self.horizon * math.prod(self.highway.observation.shape)
 
     @property
     def attackers(self) -> int:
@@ -309,8 +343,12 @@ def load_scenario(
         scenario = _read(source, "scenario", parse_scenario)
     changes: dict[str, object] = {"goal": goal, "rule_masks": rule_masks}
     if highway_config is not None:
-        changes["highway"] = _read(highway_config, "highway_config", parse_highway_config)
+        changes["highway"] = load_highway_config(highway_config)
     return update(scenario, {name: value for name, value in changes.items() if value is not None})
+
+
+def load_highway_config(source: Source) -> HighwayConfig:
+    return _read(source, "highway_config", parse_highway_config)
 
 
 def _read(source: object, what: str, parse: Callable[[object], Parsed]) -> Parsed:

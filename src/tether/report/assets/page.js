@@ -37,18 +37,22 @@ function addCopyButton(command) {
 function wireToolbar(toolbar) {
   const cards = [...document.querySelectorAll("#kinds .card")];
   const filters = [...toolbar.querySelectorAll("[data-show]")];
+  const openAll = toolbar.querySelector(".open-all");
+  const allOpen = () => cards.every((card) => card.open || card.hidden);
+  const label = () => (openAll.textContent = allOpen() ? "Close all" : "Open all");
+  for (const card of cards) card.addEventListener("toggle", label);
   for (const filter of filters) {
     filter.onclick = () => {
       const { show } = filter.dataset;
       for (const each of filters) each.setAttribute("aria-pressed", each === filter);
       for (const card of cards) card.hidden = Boolean(show) && card.dataset.contact !== show;
+      label();
     };
   }
-  const openAll = toolbar.querySelector(".open-all");
   openAll.onclick = () => {
-    const open = openAll.textContent === "Open all";
+    const open = !allOpen();
     for (const card of cards) card.open = open;
-    openAll.textContent = open ? "Close all" : "Open all";
+    label();
   };
   toolbar.hidden = false;
 }
@@ -62,12 +66,32 @@ function reveal(hash) {
   card.scrollIntoView();
 }
 
+/** Paper gets every card, open and at its contact. The screen is put back afterwards. */
+function showAllForPrint() {
+  const cards = [...document.querySelectorAll(".card")];
+  const before = cards.map(({ open, hidden }) => ({ open, hidden }));
+  const paused = [...players.values()].filter((player) => !player.resting).map((x) => [x, x.frame]);
+  for (const card of cards) {
+    Object.assign(card, { open: true, hidden: false });
+    playerIn(card);
+  }
+  for (const player of players.values()) player.rest();
+  const putBack = () => {
+    cards.forEach((card, index) => Object.assign(card, before[index]));
+    for (const [player, frame] of paused) player.seek(frame);
+  };
+  addEventListener("afterprint", putBack, { once: true });
+}
+
 document.querySelectorAll(".card").forEach(wireCard);
 document.querySelectorAll(".command").forEach(addCopyButton);
 document.querySelectorAll(".toolbar").forEach(wireToolbar);
-document.querySelector("#worst a")?.addEventListener("click", (event) => reveal(event.target.hash));
+// Only a second click needs this. On the first, scrolling early would leave Back nowhere to go.
+document.querySelector("#worst a")?.addEventListener("click", ({ target }) => {
+  if (target.hash === location.hash) reveal(target.hash);
+});
 addEventListener("hashchange", () => reveal(location.hash));
-addEventListener("beforeprint", () => Player.playing?.rest());
+addEventListener("beforeprint", showAllForPrint);
 reveal(location.hash);
 
 const worst = playerIn(document.getElementById("worst"));

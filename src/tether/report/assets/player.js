@@ -33,10 +33,16 @@ class Player {
     const { reel, find } = this;
     this.slider = setAttributes(find("input"), { max: reel.end });
     this.slider.oninput = () => this.seek(this.slider.valueAsNumber);
-    find(".play").onclick = () => (Player.playing === this ? this.pause() : this.play());
+    const toggle = () => (Player.playing === this ? this.pause() : this.play());
+    find(".play").onclick = toggle;
+    this.slider.onkeydown = (event) => {
+      if (event.key !== " ") return;
+      event.preventDefault();
+      toggle();
+    };
     find(".back").onclick = () => this.seek(reel.stops.findLast((stop) => stop < this.frame) ?? 0);
     find(".forward").onclick = () => this.seek(reel.stops.find((stop) => stop > this.frame) ?? reel.end);
-    const contact = this.share(reel.called);
+    const contact = this.share(reel.last);
     if (reel.crashed) setAttributes(find(".contact-mark"), { x1: contact, x2: contact });
     if (reel.escape) {
       const { frame } = reel.escape;
@@ -134,15 +140,15 @@ class Player {
       return facts.filter(Boolean).join(", ");
     };
     readout.replaceChildren();
-    say(after ? "ghost" : "victim", after ? "Witness" : "Victim", doing(reel.victim));
+    say(after ? "ghost" : "victim", after ? "Witness" : reel.cars[reel.victim].label, doing(reel.victim));
     if (!reel.crashed) return;
-    say("other", reel.cars[reel.other].label || "Other car", doing(reel.other));
+    say("other", reel.cars[reel.other].label, doing(reel.other));
     say("gap", "Gap", `${gap.toFixed(1)} m`);
   }
 
   showSight(decision) {
     const { sight, framesPerDecision } = this.reel;
-    const rows = sight.thousandths[decision - sight.first];
+    const rows = sight.hundredths[decision - sight.first];
     this.sight.replaceChildren();
     if (!rows) {
       addElement(this.sight, "p", "Only the last observations are kept in this page.").className = "note";
@@ -150,14 +156,26 @@ class Player {
     }
     const table = setAttributes(addElement(this.sight, "table"), { class: "dense" });
     const time = this.reel.seconds(decision * framesPerDecision);
-    addElement(table, "caption", `Its observation at ${time}, as given. The first row is itself.`);
+    const origin = sight.relative ? " Other cars are measured from Ego." : "";
+    addElement(table, "caption", `At ${time}, row by row, in metres and seconds.${origin}`);
     const head = table.createTHead().insertRow();
-    for (const feature of sight.features) addElement(head, "th", feature).scope = "col";
+    const names = sight.features.map(({ name, unit }) => (unit ? `${name}, ${unit}` : name));
+    for (const name of ["Car", ...names]) addElement(head, "th", name).scope = "col";
     const body = table.createTBody();
-    for (const values of rows) {
+    sight.cars[decision - sight.first].forEach((car, index) => {
       const row = body.insertRow();
-      row.classList.toggle("empty", !values.some(Boolean));
-      for (const value of values) addElement(row, "td", (value / 1000).toFixed(3));
-    }
+      row.classList.toggle("empty", car < 0);
+      addElement(row, "th", sight.names[car] ?? "empty").scope = "row";
+      sight.features.forEach((feature, column) => {
+        addElement(row, "td", car < 0 ? "" : Player.seen(rows[index][column] / 100, feature));
+      });
+    });
+  }
+
+  /** A value at the end of its range may stand for any beyond it. */
+  static seen(value, { name, unit, range }) {
+    const text = value.toFixed(name === "presence" ? 0 : unit?.startsWith("m") ? 1 : 2).replace(/^-(?=[0.]+$)/, "");
+    if (range && value >= Math.max(...range) - 0.005) return `≥ ${text}`;
+    return range && value <= Math.min(...range) + 0.005 ? `≤ ${text}` : text;
   }
 }

@@ -18,8 +18,10 @@ class Road {
     this.wrecks = (reel.crashed ? [reel.victim, reel.other] : []).map((car) =>
       this.addCar({ style: `wreck ${reel.cars[car].style}`, label: "" }),
     );
-    this.ghost = this.addCar({ style: "ghost", label: "W" });
     this.cars = reel.cars.map((car) => this.addCar(car));
+    // It is on top and a little larger, because in the victim's own lane it starts in the same place.
+    this.ghost = this.addCar({ style: "ghost", label: "W" });
+    setAttributes(this.ghost.querySelector(".body"), { x: -2.85, y: -1.35, width: 5.7, height: 2.7 });
     this.signs = reel.cars.map(
       (car) => car.style !== "background" && addShape(this.world, "text", { class: `afar ${car.style}` }),
     );
@@ -34,7 +36,7 @@ class Road {
     const car = addShape(this.world, "g", { class: `car ${style}` });
     addShape(car, "rect", { class: "body", x: -2.5, y: -1, width: 5, height: 2, rx: 0.5 });
     addShape(car, "rect", { class: "glass", x: 1, y: -0.75, width: 0.6, height: 1.5, rx: 0.2 });
-    addShape(car, "text", { x: -0.6, y: 0.52 }).textContent = label;
+    addShape(car, "text", { x: -0.7, y: 0.52 }).textContent = label;
     return car;
   }
 
@@ -64,6 +66,9 @@ class Road {
       car.classList.toggle("imagined", after && index === reel.other);
     });
     this.place(this.ghost, escape?.[reel.victim]);
+    const [ghost, victim] = [escape?.[reel.victim], real[reel.victim]];
+    const over = ghost && Math.abs(ghost.x - victim.x) < 4 && Math.abs(ghost.y - victim.y) < 1.6;
+    this.ghost.classList.toggle("over", Boolean(over) && !after);
     this.pointAtFarCars(poses, frame);
     if (reel.crashed) this.drawCrash(real, frame);
     this.caption.textContent = this.describe(frame);
@@ -117,7 +122,7 @@ class Road {
   describe(frame) {
     const { reel } = this;
     if (!reel.crashed) return "";
-    if (frame < reel.called) return `${reel.seconds(reel.called - frame)} to contact`;
+    if (frame < reel.last) return `${reel.seconds(reel.last - frame)} to contact`;
     return frame <= reel.last ? "Contact" : "With the escape: no contact";
   }
 }

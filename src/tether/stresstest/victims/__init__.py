@@ -10,85 +10,120 @@ from tether.envs import FixedPolicy
 from tether.envs.highway import DRIVERS, Driver
 from tether.envs.highway.config import HighwayConfig
 from tether.errors import InputError, located, unknown, usable_path
-from tether.hosts import load_object, reference_to, resolved_reference
+from tether.hosts.references import CodeReference, DataReference, Reference, parse_reference
+from tether.hosts.user_code import code_reference, load_object
 from tether.settings.ceilings import WEIGHTS_BYTES, check_size
 from tether.store.folder import POLICY
-from tether.stresstest.victims.onnx import OnnxVictim
+from tether.stresstest.victims.checks import Loaded
+from tether.stresstest.victims.onnx import read_onnx
 from tether.stresstest.victims.python import AllAtOnce, python_victim
 from tether.stresstest.victims.sb3 import read_sb3
 from tether.stresstest.victims.trained import read_trained
 
-_READERS: dict[str, Callable[[Path, HighwayConfig], FixedPolicy]] = {
+_READERS: dict[str, Callable[[Path, HighwayConfig], Loaded]] = {
     ".zip": read_sb3,
-    ".onnx": OnnxVictim,
+    ".onnx": read_onnx,
     ".safetensors": read_trained,
 }
+_OTHER_MODELS = ".pth", ".pt", ".ckpt", ".tar", ".pkl", ".pickle", ".h5", ".keras", ".npz"
 
 
 @dataclass(frozen=True)
 class Victim:
-    """Either a built-in `driver` or a `policy` on the Kinematics observation."""
+    """Either a built-in driver or a `policy` on the Kinematics observation."""
 
-    name: str
+    reference: Driver | Reference
     """What finds it again."""
-    driver: Driver | None = None
     policy: FixedPolicy | None = None
-    sha256: str | None = None
-    """The hash of its file, if it is data."""
+    hashes: tuple[str, ...] = ()
+    """The SHA-256 of its files, and then any by which an earlier release knew the same victim."""
+    batched: bool = False
+    """Whether Python code is handed every row of a batch, wanted or not."""
+    warnings: tuple[str, ...] = ()
+    """Reasons to doubt that a test of it says anything about the user's policy."""
 
     @property
-    def batched(self) -> bool:
-        """Whether Python code is handed every row of a batch, wanted or not."""
-        return isinstance(self.policy, AllAtOnce)
+    def name(self) -> str:
+        return str(self.reference)
+
+    @property
+    def driver(self) -> Driver | None:
+        return self.reference if isinstance(self.reference, str) else None
+
+    @property
+    def sha256(self) -> str | None:
+        """Its fingerprint, if it is data."""
+        return self.fingerprint if isinstance(self.reference, DataReference) else None
 
     @property
     def fingerprint(self) -> str:
-        """It changes with the victim's file, though not with the files that one imports."""
-        code = Path(self.name.rpartition(":")[0])
-        if is_code(self.name) and code.suffix.lower() == ".py" and code.is_file():
-            return hashlib.sha256(code.read_bytes()).hexdigest()
-        return self.sha256 or self.name
+        """It changes with the victim's files, though not with those that its code imports."""
+        return self.fingerprints[0]
+
+    @property
+    def fingerprints(self) -> tuple[str, ...]:
+        return self.hashes or (self.name,)
 
 
-def is_code(name: str) -> bool:
-    """Whether loading this victim would run Python."""
-    is_data = Path(name).suffix.lower() in _READERS or os.path.isdir(name)  # noqa: PTH112
-    return ":" in name and not is_data
+def victim_reference(source: object) -> Driver | Reference | None:
+    """What a user's victim names, or None if it is a Python object itself."""
+    if isinstance(source, CodeReference | DataReference):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return None
+    driver = next((x for x in DRIVERS if isinstance(source, str) and source.lower() == x), None)
+    return driver or parse_reference(source)
 
 
 def load_victim(source: object, config: HighwayConfig, batched: bool = False) -> Victim:
     """A victim from its name, its file, a reference to Python code, or that code itself."""
-    if not isinstance(source, str | os.PathLike):
-        name = (
-            reference_to(source) or f"<python>:{getattr(source, '__name__', type(source).__name__)}"
-        )
-        return Victim(name, policy=python_victim(source, config, batched))
-    name = os.fspath(source)
-    for driver in DRIVERS:
-        if isinstance(source, str) and name.lower() == driver:
-            return Victim(driver, driver)
-    if is_code(name):
-        return Victim(
-            resolved_reference(name), policy=python_victim(load_object(name), config, batched)
-        )
+    reference = victim_reference(source)
+    if isinstance(reference, str):
+        return Victim(reference)
+    if isinstance(reference, DataReference):
+        return _read_victim(reference.path, config)
+    loaded = python_victim(load_object(reference) if reference else source, config, batched)
+    code = reference.resolved() if reference else code_reference(source)
+    hashes = (_sha256(code.file),) if code.file and code.file.is_file() else ()
+    at_once = isinstance(loaded.policy, AllAtOnce)
+    return Victim(code, loaded.policy, hashes, at_once, loaded.warnings)
 
-    path = Path(name, POLICY) if usable_path(name).is_dir() else Path(name)
-    read = _READERS.get(path.suffix.lower())
-    if path.suffix.lower() == ".py":
-        raise InputError(f"say which function or class of {name} drives, as in {name}:act.")
-    if read is None:
+
+def _read_victim(given: Path, config: HighwayConfig) -> Victim:
+    path = given / POLICY if usable_path(given).is_dir() else given
+    suffix = path.suffix.lower()
+    if suffix == ".py":
+        raise InputError(f"say which function or class of {given} drives, as in {given}:act.")
+    if suffix in _OTHER_MODELS:
         raise InputError(
-            f"{unknown('victim', name, DRIVERS)} For your own, give a Stable-Baselines3 .zip, "
-            "an .onnx file, a run folder, file.py:name or module:name."
+            f"{given} needs the code that made it, which Tether never runs by itself. Export the "
+            "network to ONNX, or load it in a function from an observation to an action, and give "
+            "that as file.py:name. For a Stable-Baselines3 model, give the whole .zip."
+        )
+    if suffix not in _READERS:
+        raise InputError(
+            f"{unknown('victim', str(given), DRIVERS)} For your own, give a Stable-Baselines3 "
+            ".zip, an .onnx file, a run folder, file.py:name or module:name."
         )
     try:
         check_size(path, WEIGHTS_BYTES)
         if not path.is_file():
             raise InputError(f"{path} is no ordinary file. Give the saved model.")
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        hashes = [_sha256(path)]
+        with located(str(given)):
+            loaded = _READERS[suffix](path, config)
+        if loaded.other_files:
+            whole = "".join([*hashes, *map(_sha256, loaded.other_files)])
+            hashes.insert(0, hashlib.sha256(whole.encode()).hexdigest())
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    with located(name):
-        policy = read(path, config)
-    return Victim(str(path.resolve()), policy=policy, sha256=digest)
+        raise InputError(
+            f"cannot read {error.filename or path}: {error.strerror}. Check the path."
+        ) from None
+    # A link keeps its own name, because that says which format the file has.
+    reference = DataReference(path.parent.resolve() / path.name)
+    return Victim(reference, loaded.policy, tuple(hashes), warnings=loaded.warnings)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

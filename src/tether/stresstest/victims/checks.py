@@ -1,14 +1,41 @@
 """What every victim must get right."""
 
 import math
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from tether.envs import FixedPolicy
 from tether.envs.highway.config import ACTION_NAMES, ContinuousAction, HighwayConfig
 from tether.errors import InputError
 
 _REMEDY = "Give the settings that it was trained with, through --highway-config."
+RANDOM_VICTIM = (
+    "The policy acts at random: {sign}. Its failures may not recur, and a replay that passes shows "
+    "little. Test it with its deterministic action."
+)
+
+
+class Loaded(NamedTuple):
+    """What a reader makes of a victim."""
+
+    policy: FixedPolicy
+    warnings: tuple[str, ...] = ()
+    other_files: tuple[Path, ...] = ()
+    """Those that hold part of it, beside the one that was named."""
+
+
+def unusual_bounds(low: ArrayLike, high: ArrayLike) -> str | None:
+    """A sentence on the bounds of continuous actions, unless they are highway-env's own."""
+    if np.all(np.equal(low, -1)) and np.all(np.equal(high, 1)):
+        return None
+    return (
+        f"The policy's actions go from {np.ravel(low).tolist()} to {np.ravel(high).tolist()}, but "
+        "ContinuousAction takes -1 to 1. If a wrapper such as RescaleAction converted them in "
+        "training, do the same in a Python victim (file.py:name)."
+    )
 
 
 def wrong_shape(shape: object, config: HighwayConfig) -> InputError:

@@ -1,11 +1,14 @@
-"""A slow victim, with the rows of each batch dealt out among workers."""
+"""A victim in worker processes: several to share a slow one, or one to contain its failures."""
 
 import contextlib
 import functools
 import itertools
 import os
+import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +16,16 @@ import numpy as np
 from tether.envs import FixedPolicy
 from tether.envs.highway import Highway
 from tether.envs.highway.config import HighwayConfig
-from tether.errors import InputError
+from tether.errors import InputError, RunStopped
 from tether.hosts.cluster import connected
 from tether.hosts.crew import SLOW_START, Crew, Staff
-from tether.stresstest.victims import Victim, load_victim
+from tether.hosts.references import CodeReference
+from tether.stresstest.victims import Victim, load_victim, victim_reference
+from tether.stresstest.victims.checks import blank_actions
 from tether.training.config import Config
+
+VictimLoader = Callable[[HighwayConfig], Victim]
+_SHARE_OF_THE_TIMEOUT = 0.02
 
 
 @contextlib.contextmanager
@@ -32,13 +40,46 @@ def farmed(
         raise InputError(
             "this victim is compiled, so workers would slow it down. Leave out --workers and --ray."
         )
-    source = victim.name if isinstance(source, str | os.PathLike) else source
-    make = functools.partial(_Stall, source, task.scenario.highway, victim.batched)
+    source = victim.reference if victim_reference(source) else source
+    make, highway = functools.partial(_Stall, source, victim.batched), task.scenario.highway
     with connected(ray) as cluster:
         count = cluster.workers(config.workers) if cluster else config.workers or 0
         staff = Staff(min(count, config.envs or count), config.worker_timeout, cluster=cluster)
         with contextlib.closing(Crew([make] * staff.workers, staff, "victim")) as crew:
-            yield _Farm(crew, staff.workers)
+            crew.ask("load", [(highway,)] * staff.workers, SLOW_START)
+            yield _Farm(crew, staff.workers, highway)
+
+
+@contextlib.contextmanager
+def victim_loader(
+    source: object, batched: bool, timeout_s: float | None, workdir: Path | None
+) -> Iterator[VictimLoader]:
+    """With a timeout, Python code that is given by name runs in a worker, and never here.
+
+    Such a victim cannot end this process or make it wait for ever. It runs in `workdir`.
+    """
+    reference = victim_reference(source)
+    if timeout_s is None or not isinstance(reference, CodeReference) or os.name != "posix":
+        if workdir:
+            raise InputError(
+                "--workdir is for a victim given as file.py:name or module:name, on Linux or "
+                "macOS. Leave it out."
+            )
+        yield functools.partial(load_victim, reference or source, batched=batched)
+        return
+    make = functools.partial(_Stall, reference.resolved(), batched, workdir)
+
+    def load(config: HighwayConfig) -> Victim:
+        victim: Victim = crew.ask("load", [(config,)], SLOW_START)[0]
+        policy = _Farm(crew, 1, config)
+        return replace(victim, policy=policy if victim.batched else _Paced(policy, timeout_s))
+
+    try:
+        with contextlib.closing(Crew([make], Staff(1, timeout_s), "victim")) as crew:
+            yield load
+    except RunStopped as error:
+        error.args = (str(error).replace("worker 1", "the victim", 1),)
+        raise
 
 
 class _Ticket:
@@ -51,15 +92,15 @@ class _Ticket:
 class _Farm:
     compiled = False
 
-    def __init__(self, crew: Crew, workers: int) -> None:
-        self._crew, self._workers, self._numbers = crew, workers, itertools.count()
-        self._tickets = weakref.WeakValueDictionary[int, _Ticket]()
+    def __init__(self, crew: Crew, workers: int, config: HighwayConfig) -> None:
+        self._crew, self._workers, self.config = crew, workers, config
 
     def init(self, batch: int) -> _Ticket:
-        ticket = _Ticket(next(self._numbers), min(batch, self._workers))
-        self._tickets[ticket.number], valid = ticket, list(self._tickets)
+        ticket = _Ticket(next(_NUMBERS), min(batch, self._workers))
+        _TICKETS[ticket.number], valid = ticket, list(_TICKETS)
         sizes = [len(range(n, batch, ticket.workers)) for n in range(ticket.workers)]
-        self._crew.ask("init", [(ticket.number, size, valid) for size in sizes], SLOW_START)
+        given = [(self.config, ticket.number, size, valid) for size in sizes]
+        self._crew.ask("init", given, SLOW_START)
         return ticket
 
     def act(self, observations: Any, memory: Any, first: Any, wanted: Any) -> tuple[Any, Any]:
@@ -72,18 +113,56 @@ class _Farm:
         return actions, memory
 
 
+_NUMBERS, _TICKETS = itertools.count(), weakref.WeakValueDictionary[int, _Ticket]()
+
+
+class _Paced:
+    """Asks for few rows at a time, so that the timeout catches a hang, and spares a slow victim."""
+
+    compiled = False
+
+    def __init__(self, farm: _Farm, timeout_s: float) -> None:
+        self._farm, self._budget_s, self._rows = farm, _SHARE_OF_THE_TIMEOUT * timeout_s, 1
+
+    def init(self, batch: int) -> _Ticket:
+        return self._farm.init(batch)
+
+    def act(
+        self, observations: np.ndarray, memory: _Ticket, first: np.ndarray, wanted: np.ndarray
+    ) -> tuple[np.ndarray, _Ticket]:
+        actions, waiting = blank_actions(len(wanted), self._farm.config), np.flatnonzero(wanted)
+        while len(waiting):
+            rows, waiting = waiting[: self._rows], waiting[self._rows :]
+            asked, began = np.isin(np.arange(len(wanted)), rows), time.perf_counter()
+            actions[rows] = self._farm.act(observations, memory, first, asked)[0][rows]
+            self._rows = max(int(len(rows) * self._budget_s / (time.perf_counter() - began)), 1)
+        return actions, memory
+
+
 class _Stall:
-    """A worker's own victim."""
+    """A worker's own victim, under each config that it is loaded for."""
 
-    def __init__(self, source: object, config: HighwayConfig, batched: bool) -> None:
-        self._policy: Any = load_victim(source, config, batched).policy
-        self._memories: dict[int, Any] = {}
+    def __init__(self, source: object, batched: bool, workdir: Path | None = None) -> None:
+        if workdir:
+            os.chdir(workdir)
+        self._load = functools.partial(load_victim, source, batched=batched)
+        self._policies: dict[HighwayConfig, FixedPolicy | None] = {}
+        self._batches: dict[int, tuple[FixedPolicy, object]] = {}
 
-    def init(self, number: int, rows: int, valid: Sequence[int]) -> None:
-        self._memories = {n: memory for n, memory in self._memories.items() if n in valid}
-        self._memories[number] = self._policy.init(rows)
+    def load(self, config: HighwayConfig) -> Victim:
+        """Returns the victim without its policy, which stays here."""
+        victim = self._load(config)
+        self._policies[config] = victim.policy
+        return replace(victim, policy=None)
+
+    def init(self, config: HighwayConfig, number: int, rows: int, valid: Sequence[int]) -> None:
+        self._batches = {n: batch for n, batch in self._batches.items() if n in valid}
+        policy = self._policies[config]
+        assert policy
+        self._batches[number] = policy, policy.init(rows)
 
     def act(self, number: int, observations: Any, first: Any, wanted: Any) -> np.ndarray:
-        memory = self._memories[number]
-        actions, self._memories[number] = self._policy.act(observations, memory, first, wanted)
+        policy, memory = self._batches[number]
+        actions, memory = policy.act(observations, memory, first, wanted)
+        self._batches[number] = policy, memory
         return np.asarray(actions)

@@ -8,14 +8,25 @@ import numpy as np
 
 from tether.envs.highway.config import HighwayConfig, MetaAction
 from tether.errors import InputError, import_extra
+from tether.hosts.watchdog import POLICY_CALLS
 from tether.stresstest.victims.checks import (
+    RANDOM_VICTIM,
+    Loaded,
     blank_actions,
     check_action_count,
     checked_actions,
     wrong_shape,
 )
+from tether.stresstest.victims.onnx_graph import OnnxGraph
 
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
+
+
+def read_onnx(path: Path, config: HighwayConfig) -> Loaded:
+    policy, graph = OnnxVictim(path, config), OnnxGraph(path)
+    sign = f"its output depends on {' and '.join(drawing := graph.random_operators())}"
+    warnings = (RANDOM_VICTIM.format(sign=sign),) if drawing else ()
+    return Loaded(policy, warnings, graph.external_files())
 
 
 class OnnxVictim:
@@ -63,7 +74,8 @@ class OnnxVictim:
     def _run(self, observations: np.ndarray) -> np.ndarray:
         feed = observations.reshape(self._shape).astype(_TYPES[self._input.type])
         try:
-            output = np.asarray(self._session.run([self._output], {self._input.name: feed})[0])
+            with POLICY_CALLS:
+                output = np.asarray(self._session.run([self._output], {self._input.name: feed})[0])
         except Exception as error:
             raise InputError(
                 f"the ONNX model failed on observations of shape {feed.shape} ({_brief(error)}). "

@@ -3,14 +3,16 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import ismethod
 from typing import Any
 
 import numpy as np
 
-from tether.envs import FixedPolicy
-from tether.envs.highway.config import HighwayConfig, MetaAction
+from tether.envs.highway.config import ContinuousAction, HighwayConfig, MetaAction
 from tether.hosts.players import Maker, accepts, parameters, predicts, without_state
-from tether.stresstest.victims.checks import blank_actions, checked_actions
+from tether.hosts.watchdog import POLICY_CALLS
+from tether.stresstest.victims.checks import Loaded, blank_actions, checked_actions, unusual_bounds
+from tether.stresstest.victims.last_observation import behind_vec_normalize, check_last_observation
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class _OneByOne(_Driver):
         for row in np.flatnonzero(wanted).tolist():
             if first[row]:
                 memory[row] = self.maker.fresh(memory[row])
-            action = self.maker.function(memory[row])(observations[row])
+            with POLICY_CALLS:
+                action = self.maker.function(memory[row])(observations[row])
             if type(action) not in (int, np.int64) or not 0 <= action < count:
                 action = checked_actions(without_state(action), 1, self.config)[0]
             actions[row] = action
@@ -62,13 +65,29 @@ class AllAtOnce(_Driver):
         driver, by_row = memory
         if by_row and first.any():
             driver.reset(np.array(first))
-        actions = without_state(self.maker.function(driver)(np.array(observations)))
+        with POLICY_CALLS:
+            actions = without_state(self.maker.function(driver)(np.array(observations)))
         return checked_actions(actions, len(first), self.config), memory
 
 
-def python_victim(code: Any, config: HighwayConfig, batched: bool) -> FixedPolicy:
+def python_victim(code: Any, config: HighwayConfig, batched: bool) -> Loaded:
     """From a function, a class with `act`, an instance of one, or a model with `predict`."""
-    return (AllAtOnce if batched or predicts(code) else _OneByOne)(Maker.of(code, "victim"), config)
+    kind = AllAtOnce if batched or predicts(code) else _OneByOne
+    model = code.__self__ if getattr(code, "__name__", "") == "predict" and ismethod(code) else code
+    doubts = _check_model(model, config) if predicts(model) else ()
+    return Loaded(kind(Maker.of(code, "victim"), config), doubts)
+
+
+def _check_model(model: object, config: HighwayConfig) -> tuple[str, ...]:
+    """A loaded Stable-Baselines3 model's `predict` applies none of its environment's wrappers."""
+    if getattr(getattr(model, "_vec_normalize_env", None), "norm_obs", False):
+        raise behind_vec_normalize("its environment has that wrapper")
+    last, original = (getattr(model, name, None) for name in ("_last_obs", "_last_original_obs"))
+    doubts = check_last_observation(last, original, config)
+    space = getattr(model, "action_space", None)
+    if space is not None and hasattr(space, "low") and isinstance(config.action, ContinuousAction):
+        doubts += tuple(filter(None, [unusual_bounds(space.low, space.high)]))
+    return doubts
 
 
 def _wants_rows(reset: Callable[..., Any]) -> bool:

@@ -5,7 +5,7 @@ import math
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,22 @@ from tether.envs.highway.config import HighwayConfig
 from tether.errors import InputError
 from tether.settings.ceilings import MIB
 from tether.stresstest.victims.archive import Archive
-from tether.stresstest.victims.checks import check_action_count, check_action_type, wrong_shape
+from tether.stresstest.victims.checks import (
+    Loaded,
+    check_action_count,
+    check_action_type,
+    unusual_bounds,
+    wrong_shape,
+)
+from tether.stresstest.victims.last_observation import check_last_observation, stored_array
 from tether.stresstest.victims.torch_weights import read_state_dict
 
 _MOST_DESCRIPTION = 32 * MIB
+_STOCK_EXTRACTOR = "<class 'stable_baselines3.common.torch_layers.FlattenExtractor'>"
+_OTHER_ROUTES = (
+    "Export it to ONNX (tether stress model.onnx), or call it from a function (tether stress "
+    "file.py:name)."
+)
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "ReLU": jax.nn.relu,
     "Tanh": jnp.tanh,
@@ -69,7 +81,7 @@ class GreedyNetwork(eqx.Module):
         return values.argmax(axis=1).astype(jnp.int32), memory
 
 
-def read_sb3(path: Path, config: HighwayConfig) -> GreedyNetwork:
+def read_sb3(path: Path, config: HighwayConfig) -> Loaded:
     try:
         with Archive(path) as archive:
             data = json.loads(archive.read("data", _MOST_DESCRIPTION))
@@ -95,18 +107,26 @@ def read_sb3(path: Path, config: HighwayConfig) -> GreedyNetwork:
             "Tether needs DiscreteMetaAction or ContinuousAction."
         )
     check_action_type(continuous, config)
+    if continuous and (problem := unusual_bounds(*_bounds(actions))):
+        raise InputError(problem)
     if options.get("squash_output"):
         raise _unsupported("squashed outputs")
     if "Box'" not in str(observations.get(":type:")):
         raise InputError("the policy's observations are not a Box. Tether needs Kinematics.")
-    if "FlattenExtractor'" not in str(options.get("features_extractor_class", "FlattenExtractor'")):
-        raise _unsupported("a custom features extractor")
+    if (extractor := options.get("features_extractor_class", _STOCK_EXTRACTOR)) != _STOCK_EXTRACTOR:
+        raise InputError(
+            f"it has the features extractor {extractor}, whose code is not in Tether. "
+            f"{_OTHER_ROUTES}"
+        )
     activation, acting, learning = _FAMILIES[module]
     if "activation_fn" in options:
         named = re.fullmatch(r"<class 'torch\.nn\.[\w.]*?(\w+)'>", str(options["activation_fn"]))
         activation = named[1] if named else ""
         if activation not in _ACTIVATIONS:
-            raise _unsupported(f"the activation {options['activation_fn']}")
+            raise InputError(
+                f"it has the activation {options['activation_fn']}, and only PyTorch's "
+                f"{', '.join(_ACTIVATIONS)} are read directly. {_OTHER_ROUTES}"
+            )
     weights = read_state_dict(content)
     weights.pop("log_std", None)  # Only exploration uses it.
     layers = _layers(weights, acting, learning)
@@ -123,7 +143,15 @@ def read_sb3(path: Path, config: HighwayConfig) -> GreedyNetwork:
             raise InputError("its weights hold NaN or infinity. Test an earlier checkpoint.")
         width = len(bias)
     check_action_count(width, config)
-    return GreedyNetwork(jax.device_put(tuple(layers)), activation, continuous)
+    last, original = (stored_array(data.get(name)) for name in ("_last_obs", "_last_original_obs"))
+    warnings = check_last_observation(last, original, config)
+    return Loaded(GreedyNetwork(jax.device_put(tuple(layers)), activation, continuous), warnings)
+
+
+def _bounds(space: Mapping[str, object]) -> list[list[float]]:
+    """A Box's lowest and highest values, which are stored as NumPy prints them."""
+    printed = str(space.get("low", -1)), str(space.get("high", 1))
+    return [list(map(float, re.findall(r"-?(?:inf|\d+\.?\d*(?:e[-+]\d+)?)", x))) for x in printed]
 
 
 def _layers(
@@ -145,6 +173,6 @@ def _layers(
 
 def _unsupported(what: str) -> InputError:
     return InputError(
-        f"it has {what}, and only DQN, PPO and A2C with MlpPolicy are read directly. Export it to "
-        "ONNX (tether stress model.onnx), or call it from a function (tether stress file.py:name)."
+        f"it has {what}, and only DQN, PPO and A2C with MlpPolicy are read directly. "
+        f"{_OTHER_ROUTES}"
     )

@@ -15,7 +15,13 @@ from tether.ops.trees import select
 from tether.spec import Box, Discrete, Observation
 from tether.spec.spaces import by_part
 from tether.store import read_policy
-from tether.stresstest.victims.checks import check_action_count, check_action_type, wrong_shape
+from tether.stresstest.victims.checks import (
+    Loaded,
+    check_action_count,
+    check_action_type,
+    unusual_bounds,
+    wrong_shape,
+)
 
 
 class TrainedVictim(eqx.Module):
@@ -43,7 +49,7 @@ class TrainedVictim(eqx.Module):
         return decision.samples[group.name].reshape(-1), decision.memory
 
 
-def read_trained(path: Path, config: HighwayConfig) -> TrainedVictim:
+def read_trained(path: Path, config: HighwayConfig) -> Loaded:
     saved = read_policy(path)
     group, wanted = saved.task.groups[0], config.observation.shape
     if len(saved.task.agent_ids) > 1 or not isinstance(group.action_space, Box | Discrete):
@@ -54,4 +60,6 @@ def read_trained(path: Path, config: HighwayConfig) -> TrainedVictim:
         raise wrong_shape(by_part(group.obs_space, lambda part: part.shape), config)
     check_action_type(isinstance(group.action_space, Box), config)
     check_action_count(group.action_space.width, config)
-    return TrainedVictim(saved.policy)
+    space = group.action_space
+    warning = unusual_bounds(*space.bounds) if isinstance(space, Box) else None
+    return Loaded(TrainedVictim(saved.policy), (warning,) if warning else ())

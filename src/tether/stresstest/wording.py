@@ -1,0 +1,157 @@
+"""Sentences derived from a crash's motion: what happened, why it is a fault, and the escape."""
+
+import numpy as np
+
+from tether.envs.highway.escapes import Manoeuvre
+from tether.envs.highway.referee import REVERSING_M_S
+from tether.envs.highway.scenario import Conventions
+from tether.film import CAR_LENGTH_M, CAR_WIDTH_M, LANE_M, Film, Motion
+from tether.stresstest.verdicts import Crash
+
+_BEGAN = {"braked": "brake", "sped up": "speed up", "changed lane": "change lane"}
+_SIDES = {0: "in its lane", -1: "one lane to the left", 1: "one lane to the right"}
+_SAME_SPEED_M_S, _SAME_PLACE_M = 0.5, 1.0
+
+
+def describe_crash(film: Film, crash: Crash) -> str:
+    """One sentence on a crash that is the victim's fault. It names the act that is blamed."""
+    own, theirs, other = crash.victim_move, crash.other_move, film.names[_other(film)]
+    opening = f"Holding its lane at {abs(crash.speed):.0f} m/s"
+    if own.name != "none":
+        after = f"{own.age_s:.1f} s after it began to {_BEGAN[own.name]}"
+        opening = f"At {abs(crash.speed):.0f} m/s, {after}"
+    if crash.side == "front":
+        verb = "clips" if crash.closing_speed < _SAME_SPEED_M_S else "runs into"
+        act = f"the victim {verb} the back of {other}"
+    elif crash.side == "side":
+        act = f"the victim steers into the side of {other}"
+    elif (entry := _blamed_entry(film, crash)) is None:
+        act = f"the victim reverses into {other}"
+    else:
+        act = f"the victim, which cut in {_earlier(film, entry)}, is hit from behind by {other}"
+    did = "is driving steadily"
+    if theirs.name != "none":
+        did = f"began to {_BEGAN[theirs.name]} {theirs.age_s:.1f} s earlier"
+    attackers = film.roles.count("attacker")
+    company = f"{attackers or 'no'} attacker{'s' * (attackers != 1)}"
+    return f"{opening}, {act}, which {did}, with {company} on the road."
+
+
+def explain_fault(film: Film, crash: Crash, conventions: Conventions) -> str | None:
+    """The rule that makes a crash the victim's fault, with its figures. None if it is not."""
+    if not crash.at_fault:
+        return None
+    if crash.side == "front":
+        return _as_follower(film, crash, conventions)
+    if crash.side == "side":
+        return _as_lane_changer(film, crash)
+    if (entry := _blamed_entry(film, crash)) is None:
+        speed = -_along(film.motion, crash.frame)[film.victim]
+        return f"A car that reverses is at fault. The victim was moving back at {speed:.1f} m/s."
+    return _as_cutter_in(film, entry, conventions)
+
+
+def describe_escape(manoeuvre: Manoeuvre, motion: Motion, victim: int) -> str:
+    """What the victim does in a witness. It may ask to slow down, and be unable to."""
+    gain = motion.speed[-1, victim] - motion.speed[0, victim]
+    if abs(gain) < _SAME_SPEED_M_S:
+        pace = "keeping its speed"
+    else:
+        pace = "speeding up" if gain > 0 else "slowing fully" if manoeuvre.pace < 0 else "slowing"
+    if not manoeuvre.side and np.ptp(motion.y[:, victim]) > _SAME_PLACE_M:
+        return f"{pace} and steering to the middle of its lane"
+    return f"{pace} {_SIDES[manoeuvre.side]}"
+
+
+def _as_follower(film: Film, crash: Crash, conventions: Conventions) -> str:
+    victim, other = film.victim, _other(film)
+    name, (left, right) = film.names[other], _lanes(film, conventions)
+    apart = (left[:, victim] > right[:, other]) | (left[:, other] > right[:, victim])
+    since = int(np.flatnonzero(apart[: crash.frame]).max(initial=-1)) + 1
+    gap_m = max(film.motion.x[since, other] - film.motion.x[since, victim] - CAR_LENGTH_M, 0)
+    lanes = np.stack([left[:, other], right[:, other]], axis=1)
+    if not since:
+        how = f"{name} was ahead in the victim's lane from the start, then {gap_m:.1f} m away"
+    elif lanes[since, 0] < lanes[since - 1, 0] or lanes[since, 1] > lanes[since - 1, 1]:
+        how = f"{name} entered the victim's lane {_earlier(film, since)}, {gap_m:.1f} m ahead"
+    else:
+        how = f"The victim came into {name}'s lane {_earlier(film, since)}, {gap_m:.1f} m behind it"
+    age_s = (crash.impact_frame - since) * film.frame_s
+    moves = crash.victim_move, crash.other_move
+    if any(move.name == "changed lane" and move.age_s < age_s for move in moves):
+        how += ", and they shared a lane through every later lane change"
+    return (
+        "The car behind is at fault, unless the car ahead cut in too close in the last "
+        f"{conventions.cut_in_blame_s:g} s, which {name} did not. {how}."
+    )
+
+
+def _as_cutter_in(film: Film, entry: int, conventions: Conventions) -> str:
+    victim, x, speed = film.victim, film.motion.x[entry], _along(film.motion, entry)
+    left, right = _lanes(film, conventions)
+    went_left = left[entry, victim] < left[entry - 1, victim]
+    lane = (left if went_left else right)[entry, victim]
+    behind = (left[entry] <= lane) & (lane <= right[entry]) & (x <= x[victim])
+    behind[victim] = False
+    follower = int(np.where(behind, x, -np.inf).argmax())
+    gap_m, closing = x[victim] - x[follower] - CAR_LENGTH_M, speed[follower] - speed[victim]
+    name = film.names[follower]
+    if gap_m <= 0:
+        room = f"while still alongside {name}"
+    elif gap_m < conventions.headway_s * speed[follower]:
+        room = (
+            f"{gap_m / speed[follower]:.2f} s ({gap_m:.1f} m) ahead of {name}, where the least is "
+            f"{conventions.headway_s:g} s"
+        )
+    else:
+        least_s = closing / (2 * conventions.follower_braking) + conventions.reaction_s
+        room = (
+            f"{gap_m:.1f} m ahead of {name}, which was {closing:.1f} m/s faster. That left "
+            f"{gap_m / closing:.2f} s to a collision, where the least is {least_s:.2f} s"
+        )
+    return (
+        f"A car that cuts in too close is at fault if it is hit within "
+        f"{conventions.cut_in_blame_s:g} s. The victim entered the lane {_earlier(film, entry)}, "
+        f"{room}."
+    )
+
+
+def _as_lane_changer(film: Film, crash: Crash) -> str:
+    victim, other, y = film.victim, _other(film), film.motion.y[: crash.frame + 1]
+    towards = np.diff(y[:, victim]) * np.sign(y[-1, other] - y[-1, victim])
+    start = int(np.flatnonzero(towards < 0.05 * film.frame_s).max(initial=-1)) + 1
+    name, moved_m = film.names[other], abs(y[-1, victim] - y[start, victim])
+    return (
+        "Side to side, the car that is changing lane towards the other is at fault. The victim "
+        f"began to steer towards {name} {_earlier(film, start)} and moved {moved_m:.1f} m, while "
+        f"{name} was not changing lane towards it."
+    )
+
+
+def _blamed_entry(film: Film, crash: Crash) -> int | None:
+    """For a contact at the victim's rear: the frame of its cut-in, or None if it was reversing."""
+    reversing = _along(film.motion, crash.frame)[film.victim] < -REVERSING_M_S
+    return None if reversing else crash.cut_in_frame
+
+
+def _other(film: Film) -> int:
+    assert film.contact
+    return film.contact.other
+
+
+def _earlier(film: Film, frame: int) -> str:
+    assert film.contact
+    return f"{(film.contact.frame - frame) * film.frame_s:.1f} s earlier"
+
+
+def _along(motion: Motion, frame: int) -> np.ndarray:
+    """Each car's velocity along the road."""
+    return np.asarray(motion.speed[frame] * np.cos(motion.heading[frame]))
+
+
+def _lanes(film: Film, conventions: Conventions) -> np.ndarray:
+    """[2, frames, cars]: the leftmost and the rightmost lane that each body has entered."""
+    heading = film.motion.heading
+    width = CAR_LENGTH_M * np.abs(np.sin(heading)) + CAR_WIDTH_M * np.abs(np.cos(heading))
+    reach = np.multiply.outer([-1, 1], width / 2 - conventions.entry_depth_m)
+    return np.asarray(np.clip(np.ceil((film.motion.y + reach) / LANE_M - 0.5), 0, film.lanes - 1))
