@@ -54,6 +54,7 @@ def junit_counts():
         ("--victim victims.py:holds_the_interpreter --worker-timeout 2", 3, "no answer in 2 s"),
         ("--victim victims.py:raises", 3, 'raise ValueError("the axle broke")'),
         ("--victim gone.zip", 2, "cannot read"),
+        ("--gif j.xml", 2, "name the same file"),
         ("--no-such-flag", 2, "unknown option"),
     ],
 )

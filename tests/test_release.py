@@ -45,8 +45,9 @@ def test_a_finished_stress_test_replays_and_compares(project, run):
 def test_a_stopped_stress_test_goes_on_from_its_checkpoint(project, monkeypatch):
     monkeypatch.setattr("tether.training.roster.Roster.with_fresh_episodes", None)
     before = read_metrics(project / "stress-stopped")[:5]
+    Path("latest.zip").symlink_to("model.zip")  # The release stored the name that a link led to.
     given = {"scenario": ROAD, "from_run": "stress-finished", "steps": 2048, "episodes": 20}
-    result = tether.stress("model.zip", out="stress-stopped", resume=True, **given | SEARCH)
+    result = tether.stress("latest.zip", out="stress-stopped", resume=True, **given | SEARCH)
     after = read_metrics(result.path)
     assert (after[:5], len(after)) == (before, 8)
     assert result.summary["valid_failures"] > before[-1]["valid_failures"] > 0

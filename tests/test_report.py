@@ -134,7 +134,12 @@ def team(rate):
         ({"baselines": {"steady": team(1)}, **team(1)}, "Not safe", "100% of 1,000 episodes.$"),
         ({"too_late": 1}, "Needs a look", "into 300 crashes of its own fault"),
         ({"sweep": SWEEP}, "Needs a look", "first with aggression at 4"),
-        ({"goal": "crash", **reports.rates(1, 0.8, 0, 0)}, "No failure", "clean one in 80.0%.$"),
+        ({"sweep": SWEEP, **team(0.1)}, "Not safe", "10.0%.*at 64, valid failures reached 50.0%"),
+        (
+            {"goal": "crash", **reports.rates(1, 0.8, 0, 0)},
+            "No failure",
+            "reached 80.0% when trained.$",
+        ),
         ({}, "No failure", "does not prove the policy safe.$"),
     ],
 )
@@ -237,8 +242,8 @@ def test_space_back_and_close_all_do_what_they_do_elsewhere(show):
     page.wait_for_function("() => scrollY > 500")
     page.go_back()
     page.wait_for_function("() => scrollY < 100")
-    for rank in (2, 3):
-        page.click(f"#kind-{rank} summary")
+    for card in ("kind-2", "kind-3", "late-1"):
+        page.click(f"#{card} summary")
     page.wait_for_selector(".open-all:text('Close all')")
     page.click("#kind-2 summary")
     page.wait_for_selector(".open-all:text('Open all')")
@@ -280,7 +285,6 @@ def test_a_film_needs_no_witness_observation_or_contact(show):
     page.press("#kind-1 input", "End")
     assert "reads the simulator's state" in text(page, "#kind-1")
     assert "no film" in text(page, "#kind-2")
-    page.click("#late-1 summary")
     assert "No escape was found" in text(page, "#late-1")
 
 

@@ -75,6 +75,7 @@ def test_from_the_examples_flaw_to_findings_a_gate_and_a_second_run(tmp_path, ca
     assert summary["clean_crash_rate"] < summary["crash_rate"]
     assert summary["limits_met"]
     assert all(cost["mean"] <= cost["limit"] for cost in summary["costs"].values())
+    assert all(cost["interval"][0] >= 0 for cost in summary["costs"].values())
     assert "failed to learn" not in out
     assert all(word in err for word in ("highway-fast-v0", "Kinematics", "--highway-config"))
     assert 199_900 < summary["train_steps"] <= 200_000

@@ -107,7 +107,11 @@ def run_plot(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     outputs = [usable_path(file).resolve() for file in (options.junit, options.gif) if file]
     if len(set(outputs)) < len(outputs):
-        raise InputError("--junit and --gif name the same file. Give each its own.")
+        error = InputError("--junit and --gif name the same file. Give each its own.")
+        if outputs[0].exists():
+            with contextlib.suppress(InputError):
+                JUnitFile(options.junit, options.cases).fail(str(error))
+        raise error
     tally, how = GateTally(), _given(options, "highway_config", "in_highway_env", "line", "gif")
     with _junit_file(options) as (junit, shown):
         source = cases_path(options.cases), options.victim, options.batched, _timeout_s(options)

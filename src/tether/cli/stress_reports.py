@@ -168,8 +168,8 @@ def _show_findings(screen: Console, summary: Mapping[str, Any]) -> None:
         )
     if summary["too_late_failures"]:
         screen.print(
-            f"Already too late: {summary['too_late_failures']:,} that were the victim's fault, "
-            "but had no witness."
+            f"Already too late: {words.count(summary['too_late_failures'], 'crash', 'crashes')} "
+            "of the victim's fault, with no witness."
         )
 
 

@@ -30,7 +30,7 @@ class Verdict:
 
 
 def judge(summary: Summary) -> Verdict:
-    headline = " ".join([_worst_known(summary), *_about_the_attackers(summary)])
+    headline = " ".join([_worst_known(summary), *_about_the_attackers(summary), *_sweep(summary)])
     rest = headline, " ".join(_evidence(summary)), tuple(_cautions(summary))
     if summary["valid_failures"] or worst_rate(summary, VALID)[1]:
         return Verdict("bad", "Not safe in this test", *rest)
@@ -45,7 +45,7 @@ def campaign_headline(summary: Summary) -> str:
     failing = [
         x for x in groups if x["valid_failures"] or x["too_late_failures"] or x["worst_fault_rate"]
     ]
-    tested = count(len(groups), "combination")
+    tested = count(len(groups), "tested combination" if unfinished else "combination")
     if not groups:
         return "No test has finished."
     text = f"No crash that is the policy's own fault was found in {tested}."
@@ -120,13 +120,25 @@ def _worst_known(summary: Summary) -> str:
 def _about_the_attackers(summary: Summary) -> Iterator[str]:
     rate = _goal(summary)
     trained, untrained = summary[rate], _best_untrained(summary, rate)
+    figures = f"{percent(trained)} when trained"
+    figures += f", where the best baseline has {percent(untrained)}" * bool(untrained)
+    failed = f"The attackers failed to learn{' much' * (trained > untrained)}"
     if rate == CLEAN:
-        yield f"Paid for any crash, the trained attackers got a clean one in {percent(trained)}."
-    if failed_to_learn(summary):
+        yield f"The attackers were paid for any crash, and their clean crashes reached {figures}."
+        yield from [f"{failed}."] * failed_to_learn(summary)
+    elif failed_to_learn(summary):
+        yield f"{failed}: they reached {figures}."
+
+
+def _sweep(summary: Summary) -> Iterator[str]:
+    """Another level of the limits may be worse than the run's own."""
+    levels = summary["sweep"]["levels"] if summary.get("sweep") else ()
+    rates = [(max(x[VALID], x.get("untrained_rate", 0)), x["value"]) for x in levels]
+    rate, value = max(rates, default=(0, 0))
+    if rate > worst_rate(summary, VALID)[1]:
         yield (
-            f"The attackers failed to learn{' much' * (trained > untrained)}: they reached "
-            f"{percent(trained)} when trained"
-            + (f", and {percent(untrained)} untrained." if untrained else ".")
+            f"In the sweep, with {summary['sweep']['name']} at {number(value)}, valid failures "
+            f"reached {percent(rate)}."
         )
 
 
@@ -134,6 +146,7 @@ def _evidence(summary: Summary) -> Iterator[str]:
     team, rate = worst_rate(summary, VALID)
     episodes = count(summary["episodes"], "fresh episode")
     interval = teams(summary)[team]["intervals"][VALID]
+    episodes += " under the run's own limits" * bool(summary.get("sweep"))
     if rate:
         yield (
             f"With {team_name(team)}{' attackers' * (team != 'traffic')}, {percent(rate)} of "
@@ -142,6 +155,8 @@ def _evidence(summary: Summary) -> Iterator[str]:
         )
         if (late := teams(summary)[team][FAULT] - rate) >= 0.01:
             yield f"In another {percent(late)} it was at fault, but no escape was found."
+        if team == "traffic":
+            yield "Those crashes are not among the counts or the cases, which are attackers' only."
     else:
         yield (
             f"No team caused a valid failure in its {episodes}, so each one's rate is at most "

@@ -12,11 +12,12 @@ from tether.envs.highway.scenario import Goal, Source
 from tether.errors import InputError, RunStopped, located, printable, usable_path
 from tether.hosts.cluster import connected
 from tether.hosts.references import relative_name
+from tether.report.verdict import campaign_headline
 from tether.settings import convert, read_settings, update
 from tether.settings.ceilings import RUNS
 from tether.spec import LimitKind
 from tether.store import RunFolder, check_format
-from tether.store.folder import CAMPAIGN, is_vacant
+from tether.store.folder import CAMPAIGN, REPORT, is_vacant
 from tether.stresstest.jobs import (
     JOBS,
     Failed,
@@ -121,8 +122,9 @@ def campaign(
             summary = merge(folder, jobs, failed)
     for path, (cause, traceback) in failed.items():
         error = RunStopped(
-            f"{len(failed)} of {len(jobs)} jobs failed, and the rest are merged in {folder.path}. "
-            f"The first was {path}: {cause}"
+            f"{len(failed)} of {len(jobs)} jobs failed. {campaign_headline(summary)} "
+            f"The report is {folder.path / REPORT}. "
+            f"The first to fail was {path}: {cause}"
         )
         error.add_note(traceback.rstrip())
         raise error

@@ -19,7 +19,7 @@ from tether.envs.highway import Highway, Scenario
 from tether.envs.highway.config import HighwayConfig
 from tether.envs.highway.scenario import Source, load_highway_config
 from tether.errors import InputError, located, usable_path
-from tether.hosts.references import CodeReference, DataReference, locate
+from tether.hosts.references import CodeReference, DataReference, absolute_name, locate
 from tether.settings import Positive, convert
 from tether.store.files import check_output, write_output
 from tether.stresstest.cases import Case, cases_path, read_cases
@@ -180,8 +180,9 @@ def _checked(victims: Victims, cases: Iterable[Case]) -> Iterator[Sequence[Case]
 def _stored_victim(case: Case, folder: Path) -> Victim:
     reference, config = victim_reference(case.victim), case.scenario.highway
     if isinstance(reference, CodeReference):
+        name = absolute_name(case.victim, folder)
         raise InputError(
-            f"{case.victim!r} is Python code, which a cases file is never allowed to run. "
+            f"{name!r} is Python code, which a cases file is never allowed to run. "
             "If you trust it, name it with --victim."
         )
     if not isinstance(reference, DataReference):

@@ -15,6 +15,7 @@ from tether.film import Film
 from tether.hosts.references import relative_name
 from tether.nn import Policy
 from tether.report import render_report
+from tether.report.verdict import judge
 from tether.store import RunFolder, write_policy
 from tether.store.files import write_atomically
 from tether.store.folder import CHECKPOINTS, POLICY, REPORT, SUMMARY, read_metrics
@@ -116,6 +117,7 @@ class Trial:
         }
         self.publish()
         if interrupted:
+            screen.print(judge(self.summary).headline)
             screen.print(f"The findings so far are in {self.folder.path / REPORT}")
             raise interrupted
         for name in CHECKPOINTS:

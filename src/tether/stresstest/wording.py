@@ -34,6 +34,8 @@ def describe_crash(film: Film, crash: Crash) -> str:
         did = f"began to {_BEGAN[theirs.name]} {theirs.age_s:.1f} s earlier"
     attackers = film.roles.count("attacker")
     company = f"{attackers or 'no'} attacker{'s' * (attackers != 1)}"
+    if others := film.roles.count("background"):
+        company += f" and {others} background car{'s' * (others != 1)}"
     return f"{opening}, {act}, which {did}, with {company} on the road."
 
 
@@ -69,17 +71,23 @@ def _as_follower(film: Film, crash: Crash, conventions: Conventions) -> str:
     apart = (left[:, victim] > right[:, other]) | (left[:, other] > right[:, victim])
     since = int(np.flatnonzero(apart[: crash.frame]).max(initial=-1)) + 1
     gap_m = max(film.motion.x[since, other] - film.motion.x[since, victim] - CAR_LENGTH_M, 0)
-    lanes = np.stack([left[:, other], right[:, other]], axis=1)
+    entered = left[since, other] < left[since - 1, other] or (
+        right[since, other] > right[since - 1, other]
+    )
     if not since:
-        how = f"{name} was ahead in the victim's lane from the start, then {gap_m:.1f} m away"
-    elif lanes[since, 0] < lanes[since - 1, 0] or lanes[since, 1] > lanes[since - 1, 1]:
+        how = f"{name} began {gap_m:.1f} m ahead in the victim's lane"
+    elif entered:
         how = f"{name} entered the victim's lane {_earlier(film, since)}, {gap_m:.1f} m ahead"
     else:
         how = f"The victim came into {name}'s lane {_earlier(film, since)}, {gap_m:.1f} m behind it"
     age_s = (crash.impact_frame - since) * film.frame_s
-    moves = crash.victim_move, crash.other_move
-    if any(move.name == "changed lane" and move.age_s < age_s for move in moves):
-        how += ", and they shared a lane through every later lane change"
+    moves = {"the victim": crash.victim_move, name: crash.other_move}
+    later = [car for car, x in moves.items() if x.name == "changed lane" and x.age_s < age_s]
+    if later:
+        how += (
+            f". After that, {' and '.join(later)} began a further lane change, but the two "
+            "never stopped sharing a lane"
+        )
     return (
         "The car behind is at fault, unless the car ahead cut in too close in the last "
         f"{conventions.cut_in_blame_s:g} s, which {name} did not. {how}."

@@ -48,6 +48,8 @@ def cost_report(totals: Tally, spec: EnvSpec, limits: Sequence[Limit]) -> dict[s
         # Totals are float32, and a total that equals the limit must not round to above it.
         over = (amounts > limit.value * sizes[:, None] * (1 + 1e-5)).any(axis=1)
         interval = mean_interval(amounts[:, means.argmax()], sizes)
+        if interval and amounts.min() >= 0:
+            interval[0] = max(interval[0], 0.0)
         report[limit.name] = {
             "limit": limit.value if limit in limits else None,
             "kind": limit.kind,

@@ -35,7 +35,7 @@ function addCopyButton(command) {
 }
 
 function wireToolbar(toolbar) {
-  const cards = [...document.querySelectorAll("#kinds .card")];
+  const cards = [...document.querySelectorAll(".card")];
   const filters = [...toolbar.querySelectorAll("[data-show]")];
   const openAll = toolbar.querySelector(".open-all");
   const allOpen = () => cards.every((card) => card.open || card.hidden);
@@ -45,7 +45,9 @@ function wireToolbar(toolbar) {
     filter.onclick = () => {
       const { show } = filter.dataset;
       for (const each of filters) each.setAttribute("aria-pressed", each === filter);
-      for (const card of cards) card.hidden = Boolean(show) && card.dataset.contact !== show;
+      for (const card of document.querySelectorAll("#kinds .card")) {
+        card.hidden = Boolean(show) && card.dataset.contact !== show;
+      }
       label();
     };
   }

@@ -119,8 +119,9 @@ def _read_victim(given: Path, config: HighwayConfig) -> Victim:
         raise InputError(
             f"cannot read {error.filename or path}: {error.strerror}. Check the path."
         ) from None
-    # A link keeps its own name, because that says which format the file has.
-    reference = DataReference(path.parent.resolve() / path.name)
+    # A link is followed only if the file's own name says which format it has too.
+    is_alike = (real := path.resolve()).suffix.lower() == suffix
+    reference = DataReference(real if is_alike else path.parent.resolve() / path.name)
     return Victim(reference, loaded.policy, tuple(hashes), warnings=loaded.warnings)
 
 
