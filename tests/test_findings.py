@@ -39,6 +39,7 @@ from support.cases import (
     victim,
     write,
 )
+from support.marks import only
 
 
 def reckless(seen):
@@ -132,7 +133,7 @@ def test_no_witness_in_highway_env_starts_later_than_ours():
     assert tried >= 27
 
 
-@pytest.mark.parametrize("name", SETUPS)
+@pytest.mark.parametrize("name", only(SETUPS, "meta"))
 def test_a_shrunk_case_is_valid_no_larger_and_needs_all_that_is_left(name, tmp_path):
     player, driver, ledger = setup(name)
     scenario, found = player.task.scenario, ledger.valid.sample(12)

@@ -65,6 +65,7 @@ def test_an_error_replaces_an_earlier_pass(flags, status, message, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.extensive
 def test_the_time_limit_is_for_each_action_and_not_for_a_batch():
     path = write(Path("c.jsonl"), *[CLEAR | {"scenario": {"duration_s": 1}}] * 25)
     results = tether.replay(path, "victims.py:dawdles", worker_timeout=2)
@@ -125,6 +126,7 @@ def test_incomplete_evidence_is_pointed_out(name, summary, other, message, capsy
     assert all(message in text if message else not text for text in shown)
 
 
+@pytest.mark.extensive
 def test_ten_times_the_cases_need_hardly_more_memory(monkeypatch):
     def peak(count):
         write(Path("c.jsonl"), *[CLEAR | {"scenario": {"duration_s": 4}}] * count)

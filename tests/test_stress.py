@@ -139,6 +139,7 @@ def check_an_interrupted_second_run(driver, first, out, size):
             tether.stress(driver, from_run=first, **{"out": out / "new"} | options)
 
 
+@pytest.mark.extensive
 def test_a_sweep_repeats_the_test_under_wider_limits(tmp_path):
     scenario = {"starts": {"behind": 0, "ahead": 1, "background": 1}, "duration_s": 10}
     summary = tether.stress(
@@ -169,6 +170,7 @@ def test_a_sweep_repeats_the_test_under_wider_limits(tmp_path):
     assert left == [top + name for top in ("", "sweep/mine/") for name in (".lock", "config.json")]
 
 
+@pytest.mark.extensive
 def test_a_random_victim_is_pointed_out_and_a_full_disk_is_named(tmp_path, monkeypatch):
     def full(path, content):
         raise OSError(errno.ENOSPC, "No space left on device")
