@@ -23,7 +23,7 @@ from tether.presets import PRESETS, preset_name
 from tether.settings import Positive, convert, to_data
 from tether.stresstest import campaign, compare, export, stress
 from tether.stresstest.cases import cases_path
-from tether.stresstest.gate import GateTally, JUnitFile, Outcome, Verdict
+from tether.stresstest.gate import CaseOutcome, GateTally, JUnitFile, Outcome
 from tether.stresstest.replaying import replay_each, victims_for
 from tether.stresstest.tuning import stress_defaults
 from tether.training import Run, check, evaluate, resume, train
@@ -117,7 +117,7 @@ def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
         source = cases_path(options.cases), options.victim, options.batched, _timeout_s(options)
         with time_limit(source[-1]), victims_for(*source, options.workdir) as victims:
             for result in replay_each(victims, **how):
-                tally.add(verdict := Verdict.of(result, options.strict))
+                tally.add(verdict := CaseOutcome.of(result, options.strict))
                 if junit:
                     junit.add(verdict)
                 if options.json:

@@ -58,9 +58,12 @@ def parse_reference(given: str | os.PathLike[str]) -> Reference:
 
 def relative_name(name: str, folder: Path) -> str:
     """A name as a file in `folder` stores it. An absolute path comes to begin with ./ or ../."""
-    if not PurePath(name).is_absolute() or PurePath(name).anchor != folder.resolve().anchor:
+    if not PurePath(name).is_absolute():
         return name
-    relative = PurePath(os.path.relpath(name, folder.resolve())).as_posix()
+    folder = folder.resolve()
+    if PurePath(name).anchor != folder.anchor:
+        return name
+    relative = PurePath(os.path.relpath(name, folder)).as_posix()
     return f"{relative}/" if relative == ".." else "./" * (relative[:3] != "../") + relative
 
 

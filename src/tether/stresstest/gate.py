@@ -41,7 +41,7 @@ def explain(result: Mapping[str, Any]) -> str:
     )
 
 
-class Verdict(NamedTuple):
+class CaseOutcome(NamedTuple):
     """What the gate keeps of one replayed case."""
 
     line: int
@@ -50,8 +50,8 @@ class Verdict(NamedTuple):
     explanation: str
 
     @staticmethod
-    def of(result: Mapping[str, Any], strict: bool) -> "Verdict":
-        return Verdict(result["line"], result["kind"], outcome(result, strict), explain(result))
+    def of(result: Mapping[str, Any], strict: bool) -> "CaseOutcome":
+        return CaseOutcome(result["line"], result["kind"], outcome(result, strict), explain(result))
 
 
 @dataclass
@@ -60,15 +60,15 @@ class GateTally:
 
     by_kind: dict[str | None, Counter[Outcome]] = field(default_factory=dict)
     total: Counter[Outcome] = field(default_factory=Counter)
-    _first: list[Verdict] = field(default_factory=list)
+    _first: list[CaseOutcome] = field(default_factory=list)
 
-    def add(self, verdict: Verdict) -> None:
+    def add(self, verdict: CaseOutcome) -> None:
         self.by_kind.setdefault(verdict.kind, Counter())[verdict.outcome] += 1
         self.total[verdict.outcome] += 1
         self._first += [verdict] * (self.total[verdict.outcome] <= _MOST_EXAMPLES)
 
     @property
-    def examples(self) -> list[Verdict]:
+    def examples(self) -> list[CaseOutcome]:
         """Failed cases, and then inconclusive ones."""
         worst = Outcome.FAILED, Outcome.INCONCLUSIVE
         return [x for each in worst for x in self._first if x.outcome is each][:_MOST_EXAMPLES]
@@ -83,7 +83,7 @@ class JUnitFile:
         self._suite, self._cases = _for_xml(suite), bytearray()
         self.fail("The replay did not finish.")
 
-    def add(self, verdict: Verdict) -> None:
+    def add(self, verdict: CaseOutcome) -> None:
         """An inconclusive case is written as skipped."""
         tags = {Outcome.FAILED: "failure", Outcome.INCONCLUSIVE: "skipped"}
         name = f"line {verdict.line}" + f": {verdict.kind}" * bool(verdict.kind)

@@ -1,7 +1,6 @@
 """`tether.replay`: play stored cases in float64, and judge each afresh."""
 
 import contextlib
-import functools
 import itertools
 import os
 import pickle
@@ -161,7 +160,6 @@ def player_for(case: Case, victim: Victim) -> Player:
 
 def _checked(victims: Victims, cases: Iterable[Case]) -> Iterator[Sequence[Case]]:
     """The cases in batches, once all have been read, so that bad input shows before any result."""
-    width = functools.lru_cache(batch_width)
     with tempfile.TemporaryFile() as spool:  # The cases may come from a pipe.
         batch, load, count = list[Case](), 0, 0
         for case in itertools.chain(cases, [None]):
@@ -171,7 +169,7 @@ def _checked(victims: Victims, cases: Iterable[Case]) -> Iterator[Sequence[Case]
             if case:
                 victims.of(case)
                 batch.append(case)
-                load += WIDEST_BATCH // width(case.scenario)
+                load += WIDEST_BATCH // batch_width(case.scenario)
         spool.seek(0)
         for _ in range(count):
             yield pickle.load(spool)

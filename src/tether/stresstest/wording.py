@@ -6,6 +6,7 @@ from tether.envs.highway.escapes import Manoeuvre
 from tether.envs.highway.referee import REVERSING_M_S
 from tether.envs.highway.scenario import Conventions
 from tether.film import CAR_LENGTH_M, CAR_WIDTH_M, LANE_M, Film, Motion
+from tether.report.words import count
 from tether.stresstest.verdicts import Crash
 
 _BEGAN = {"braked": "brake", "sped up": "speed up", "changed lane": "change lane"}
@@ -33,9 +34,9 @@ def describe_crash(film: Film, crash: Crash) -> str:
     if theirs.name != "none":
         did = f"began to {_BEGAN[theirs.name]} {theirs.age_s:.1f} s earlier"
     attackers = film.roles.count("attacker")
-    company = f"{attackers or 'no'} attacker{'s' * (attackers != 1)}"
+    company = count(attackers, "attacker") if attackers else "no attackers"
     if others := film.roles.count("background"):
-        company += f" and {others} background car{'s' * (others != 1)}"
+        company += f" and {count(others, 'background car')}"
     return f"{opening}, {act}, which {did}, with {company} on the road."
 
 
