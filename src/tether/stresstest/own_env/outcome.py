@@ -33,6 +33,8 @@ class EpisodeOutcome:
     """Only in the victim's own traffic."""
     in_twin: bool = False
     """If so, it has no reward, and its `episode` has only the first frame and no witness."""
+    signature: str = ""
+    """That of the victim's mistake, if it had a contact."""
 
     @property
     def verdicts(self) -> dict[str, bool]:

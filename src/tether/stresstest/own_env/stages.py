@@ -158,7 +158,7 @@ class Stages:
                     outcome = jobs.popleft().result()
                     with self._stops.held():
                         proposal = search.learn(outcome)
-                        self._state.archive.enter(outcome, proposal.found_by)
+                        self._state.archive.enter(outcome, proposal.found_by, proposal.tactics)
                         budget.used_decisions += outcome.decisions
                         self._count(outcome, proposal, budget)
                     recent.append(outcome)
@@ -218,8 +218,9 @@ class Stages:
             self._screen, "Choosing the best attackers", lambda: count(len(outcomes), "episode")
         ) as progress:
             for outcome, done in self._episodes(finalists, first_seed, "selection"):
+                team = finalists[len(outcomes) % len(finalists)]
                 with self._stops.held():
-                    self._state.archive.enter(outcome, "training")
+                    self._state.archive.enter(outcome, "training", team)
                 outcomes.append(replace(outcome, episode=None))
                 progress.show(done)
         if (rounds := len(outcomes) // len(finalists)) < _FEWEST_ROUNDS:
@@ -260,7 +261,7 @@ class Stages:
                     [baseline or teams[0]], first, name, len(outcomes)
                 ):
                     with self._stops.held():
-                        self._state.archive.enter(outcome, name)
+                        self._state.archive.enter(outcome, name, None if baseline else teams[0])
                         outcomes.append(replace(outcome, episode=None))
                     progress.show((stage + done) / len(names))
         trained = played["trained"]

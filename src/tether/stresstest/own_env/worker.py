@@ -32,6 +32,7 @@ from tether.stresstest.own_env.config import Setup
 from tether.stresstest.own_env.familiarity import ObservationNames, ObservationRange
 from tether.stresstest.own_env.outcome import Category, EpisodeOutcome, category_of
 from tether.stresstest.own_env.shrinking import shrink
+from tether.stresstest.own_env.signatures import recorded_signature
 from tether.stresstest.own_env.victim import load_env_victim
 from tether.stresstest.victims import Victim
 from tether.workers.pool import SLOW_START
@@ -244,6 +245,7 @@ class EnvWorker:
             float(np.sum(played.speeds)),
             category,
             replace(episode, observations=()) if category else None,
+            signature=recorded_signature(episode.recording, episode.judgement.collision),
         )
 
     @contextlib.contextmanager

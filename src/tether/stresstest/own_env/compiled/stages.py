@@ -123,7 +123,7 @@ class TwinStages(Stages):
             budget.used_decisions + result.decisions.cumsum(),
         )
         for episode, outcome in result.judged.items():
-            state.archive.enter(outcome, trials[episode].found_by)
+            state.archive.enter(outcome, trials[episode].found_by, trials[episode].tactics)
         valid = [
             int(steps[n]) for n, outcome in result.judged.items() if outcome.category == "valid"
         ]

@@ -30,6 +30,7 @@ from tether.stresstest.own_env.config import Setup
 from tether.stresstest.own_env.outcome import Category, EpisodeOutcome, category_of
 from tether.stresstest.own_env.search import Tactics, TacticSearch
 from tether.stresstest.own_env.shrinking import shrink_together
+from tether.stresstest.own_env.signatures import recorded_signature
 from tether.stresstest.own_env.worker import Baseline
 
 _MORE_SLOTS, _EPISODES_FOR_EACH_JUDGED, _FEWEST_JUDGED = 4, 48, 8
@@ -212,5 +213,7 @@ class TwinWorker:
                 Episode(own.attack, first, judgement, None, (), (), (), ()) if category else None
             )
             figures = own.crashed, own.ended, len(own.actions), 0.0, sum(own.speeds)
-            outcomes.append(EpisodeOutcome(judgement, *figures, category, found, in_twin=True))
+            outcome = EpisodeOutcome(judgement, *figures, category, found, in_twin=True)
+            signature = recorded_signature(own.recording, judgement.collision)
+            outcomes.append(replace(outcome, signature=signature))
         return outcomes
