@@ -75,6 +75,7 @@ class FindingWriter:
             self.record(x.episode)
             | {"verdicts": x.episode.verdicts, "found_by": x.found.found_by, "kind": x.name}
             | {"description": _sentences(x)[0]}
+            | ({"tactics": x.found.case["tactics"]} if x.found.tactics else {})
             for x in shown
         ]
         left_out = [*(x.found for x in shown), *lost]
