@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 from jax import Array
 
+from tether.driving.handling import Handling
 from tether.driving.road import Frame, Values
 from tether.driving.trajectory import VictimObservations
 
@@ -126,6 +127,22 @@ class Simulator(ABC, Generic[AnyScenario, State]):
     def victim_takes_actions(self) -> bool:
         """False for a built-in driver that controls its car directly."""
         return True
+
+    @property
+    def handling(self) -> Handling | None:
+        """None unless it has `arrange` and `asked`. Without them, no causes are looked for."""
+        return None
+
+    def arrange(self, frame: Frame[Array], present: Array, targets: tuple[Array, Array]) -> State:
+        """A state with the cars as in a Frenet `frame`, and with these `targets`.
+
+        For a policy there may be more cars than in the scenario. It is only observed, and `asked`.
+        """
+        raise NotImplementedError
+
+    def asked(self, state: State, victim: Array | None) -> tuple[Array, Array, Array]:
+        """What the victim asks of its car: a side, an acceleration, and a steering angle or NaN."""
+        raise NotImplementedError
 
     def describe_control(self, action: np.ndarray) -> str | None:
         """A victim's action in words, if the `ActionSet` has no name for it."""

@@ -71,7 +71,124 @@ class Finding(TypedDict):
     """A sentence on how the victim's observations lie outside those of its own traffic."""
 
 
-class CasesSummary(TypedDict):
+MistakeName = Literal["drives on", "changes lane", "keeps lane"]
+
+
+class StoredCondition(TypedDict):
+    """One condition of a cause's rule. A bound that is None is open."""
+
+    feature: str
+    low: float | None
+    high: float | None
+    text: str
+
+
+class SceneCar(TypedDict):
+    """A car in a still scene. Its role is "victim", "other" for the one that is hit, or "third"."""
+
+    role: str
+    x: float
+    y: float
+    heading: float
+    speed: float
+
+
+class RightScene(TypedDict):
+    """The nearest scene to a mistake in which the victim does right."""
+
+    change: str
+    """Such as "that car is 4 m further back"."""
+    action: str
+    cars: list[SceneCar]
+
+
+class LocatedMistake(TypedDict):
+    """The decision at which the victim went wrong in a cause's smallest case."""
+
+    decision: int
+    time_s: float
+    action: str
+    """Such as "changes lane to the left", like those that were `safe`."""
+    safe: list[str]
+    cars: list[SceneCar]
+    nearest: RightScene | None
+
+
+class BoundaryAxis(TypedDict):
+    """A feature, and the rule's bounds on it."""
+
+    feature: str
+    label: str
+    unit: str
+    low: float | None
+    high: float | None
+
+
+class Boundary(TypedDict):
+    """Fresh situations that meet a rule's other conditions, over two features."""
+
+    x: BoundaryAxis
+    y: BoundaryAxis
+    points: list[list[float]]
+    """Each is x, y, and 1 for a mistake or else 0."""
+
+
+class CauseFigures(TypedDict):
+    """What the analysis says of a cause, apart from its cases."""
+
+    id: str
+    description: str
+    mistakes: list[MistakeName]
+    """The commonest first."""
+    rule: list[StoredCondition]
+    repair: str | None
+    """A sentence on the single change that most often puts it right."""
+    failures: int
+    share: float
+    """Of all the failures that were analysed."""
+    team_share: float | None
+    """Of the trained team's. None if it caused none."""
+    closing_speed: float
+    """The median over its failures."""
+    worst_closing_speed: float
+    precision: float
+    precision_interval: list[float]
+    tested: int
+    """The fresh situations that met the rule."""
+    outside_rate: float | None
+    """The share of mistakes in those that missed exactly one of its conditions."""
+    boundary: Boundary
+    examples: list[dict[str, float]]
+    """The features of some of its mistakes, by which causes are matched across runs."""
+
+
+class Cause(CauseFigures):
+    """Failures that one rule explains."""
+
+    kinds: list[str]
+    smallest: Finding
+    mistake: LocatedMistake
+
+
+class Unexplained(TypedDict):
+    """The failures that were analysed, and fit no rule."""
+
+    failures: int
+    share: float
+    team_share: float | None
+    reason: str | None
+    """Why no causes were looked for, if none were."""
+
+
+class CausesSummary(TypedDict):
+    """The causes of a run's failures, the worst first."""
+
+    causes: NotRequired[list[Cause]]
+    unexplained: NotRequired[Unexplained]
+    causes_seconds: NotRequired[float]
+
+
+class CasesSummary(CausesSummary):
     """What was written to the cases files."""
 
     failure_kinds: int

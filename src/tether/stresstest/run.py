@@ -25,7 +25,9 @@ from tether.stresstest.cases.writer import CaseWriter
 from tether.stresstest.config import StressConfig
 from tether.stresstest.confirmation import confirmations
 from tether.stresstest.episodes.runner import EpisodeRunner, draw_starts
+from tether.stresstest.search.archive import Failure
 from tether.stresstest.search.falsification import FalsificationSearch
+from tether.stresstest.time_budget import TimeBudget
 from tether.stresstest.warm_up import warming_up
 from tether.training.config import stored_in
 from tether.training.logging.display import console
@@ -90,6 +92,8 @@ class StressRun:
                 with self.folder.writing():
                     write_policy(self.folder.path / POLICY, best)
                 figures = evaluation.figures(best)
+            if not interrupted:
+                self._find_causes(writer, search, evaluation.failures, budget)
             if search.archive.funnel["valid"]:
                 screen.print("Shrinking the failures, and sorting them into kinds...")
             sample = budget.shrunk(0 if interrupted else search.steps)
@@ -129,6 +133,19 @@ class StressRun:
         for name in CHECKPOINTS:
             (self.folder.path / name).unlink(missing_ok=True)
         return best.policy
+
+    def _find_causes(
+        self,
+        writer: CaseWriter,
+        search: FalsificationSearch,
+        evaluated: list[Failure],
+        budget: TimeBudget,
+    ) -> None:
+        count = budget.analysed(search.steps)
+        team = [x for x in evaluated if x.found_by == "trained" and x.crash.valid][: count // 3]
+        if found := search.archive.valid.sample(count):
+            console(quiet=self.quiet).print("Looking for the causes of the failures...")
+        writer.causes.find(found, team, self.plan.config.seed, budget.probing(search.steps))
 
     def _check_deterministic(self, runner: EpisodeRunner, cautions: list[str]) -> None:
         starts = draw_starts(self.plan.scenario, runner.width, np.random.default_rng(0))

@@ -5,12 +5,14 @@ import time
 from dataclasses import dataclass, field
 
 from tether.driving.scenario import Scenario
+from tether.stresstest.causes.discovery import Effort
 
 EPISODES = 1000
 SLOW_VICTIMS_MINUTES = 10.0
 """A test for which no budget was given takes this long, if its victim alone would need longer."""
 
 _STEPS_FOR_EACH_SHRUNK, _FEWEST_SHRUNK, _MOST_SHRUNK = 5000, 24, 1000
+_STEPS_FOR_EACH_ANALYSED, _FEWEST_ANALYSED, _MOST_ANALYSED, _PROBES_A_STEP = 2000, 30, 1000, 0.12
 _FEWEST_EPISODES, _FEWEST_STORED = 8, 24
 # The episodes that are played after the search: for each one of the evaluation, for each failure
 # that is shrunk, and to check the cases that are stored.
@@ -20,7 +22,7 @@ _STEP_S_FOR_EACH_CAR, _PLAYING = 8e-6, 1 / 3
 # The report's time includes confirmation in highway-env, and compiling the last baseline.
 _LEAST_SEARCH, _REPORT_S, _LEAST_SHRINKING_S = 0.6, 10.0, 3.0
 # Of the time that is left when the stage begins.
-_EVALUATION, _SHRINKING, _STORING = 0.45, 0.65, 0.2
+_EVALUATION, _CAUSES, _SHRINKING, _STORING = 0.45, 0.3, 0.65, 0.2
 
 
 def shrunk_after(steps: int) -> int:
@@ -80,6 +82,14 @@ class TimeBudget:
         """The evaluation's episodes."""
         fitting = self._episodes_in(_EVALUATION) / _FOR_EACH_EVALUATED
         return self.episodes or int(min(max(fitting, _FEWEST_EPISODES), EPISODES))
+
+    def analysed(self, steps: int) -> int:
+        """In how many failures causes are looked for."""
+        fitting = min(steps / _STEPS_FOR_EACH_ANALYSED, self._episodes_in(_CAUSES) / 4)
+        return int(min(max(fitting, _FEWEST_ANALYSED), _MOST_ANALYSED))
+
+    def probing(self, steps: int) -> Effort:
+        return Effort(_PROBES_A_STEP * steps, time.monotonic() + _CAUSES * self._left_s)
 
     def shrunk(self, steps: int) -> int:
         """How many failures to shrink."""

@@ -11,12 +11,13 @@ from jax import Array
 
 from tether.driving.driver_names import DRIVERS as DRIVERS
 from tether.driving.driver_names import Driver as Driver
+from tether.driving.handling import Handling
 from tether.driving.highway import evasive_manoeuvres, kinematics
 from tether.driving.highway.config import IDLE, ContinuousAction, Kinematics, MetaAction
-from tether.driving.highway.drivers import careful, lookahead
-from tether.driving.highway.dynamics import Cars
+from tether.driving.highway.drivers import careful, idm, lookahead
+from tether.driving.highway.dynamics import Cars, cruise_control, place, take_actions
 from tether.driving.highway.starts import draw_start
-from tether.driving.highway.traffic_model import TrafficModel, control_of
+from tether.driving.highway.traffic_model import Control, TrafficModel, control_of
 from tether.driving.pairwise import pick
 from tether.driving.road import Frame
 from tether.driving.simulator import Manoeuvre, Simulator, SimulatorStep, Start
@@ -62,6 +63,13 @@ class HighwaySimulator(Simulator["HighwayScenario", Cars]):
         return self.model.place(start)
 
     def step(self, state: Cars, attackers: Array, victim: Array | None) -> SimulatorStep[Cars]:
+        state, action, control = self._decide(state, attackers, victim)
+        return self.model.drive(self.model.take_actions(state, attackers, action), control, action)
+
+    def _decide(
+        self, state: Cars, attackers: Array, victim: Array | None
+    ) -> tuple[Cars, Array, Control | None]:
+        """The victim's meta-action, and its control if it steers freely."""
         config, ego = self.scenario.highway, self.scenario.victim
         action, control = jnp.asarray(IDLE), None
         if self.driver == "careful":
@@ -73,8 +81,41 @@ class HighwaySimulator(Simulator["HighwayScenario", Cars]):
             action = pick(jnp.asarray(config.action.choices), jnp.asarray(victim))
         elif victim is not None and isinstance(config.action, ContinuousAction):
             control = control_of(victim.astype(state.x.dtype), config.action)
-        action = action.astype(jnp.int32)
-        return self.model.drive(self.model.take_actions(state, attackers, action), control, action)
+        return state, action.astype(jnp.int32), control
+
+    @property
+    def handling(self) -> Handling:
+        action = self.scenario.highway.action
+        if self.driver == "idm":
+            return Handling.of_throttle(max(action.target_speeds), idm.MAX_ACCELERATION, True)
+        if isinstance(action, ContinuousAction):
+            braking = -action.acceleration_range[0] * action.longitudinal
+            return Handling.of_throttle(action.speed_range[1], braking, action.lateral)
+        speeds = action.target_speeds if action.longitudinal else [self.scenario.starts.speed]
+        return Handling.of_target_speeds(speeds, self.scenario.timing.decision_s, action.lateral)
+
+    def arrange(self, frame: Frame[Array], present: Array, targets: tuple[Array, Array]) -> Cars:
+        config, follows_idm = self.scenario.highway, jnp.array(self.driver == "idm")
+        start = Start(frame.x, targets[0], targets[1], jnp.int32(0), present)
+        cars = place(start, config, follows_idm)
+        if self.driver == "idm":  # It wants the speed at which it began, and is ready to think.
+            wanted = jnp.full_like(cars.x, self.scenario.starts.speed)
+            cars = cars._replace(target_speed=wanted, timer=cars.timer + 1)
+        return cars._replace(y=frame.y, heading=frame.heading, speed=frame.speed)
+
+    def asked(self, state: Cars, victim: Array | None) -> tuple[Array, Array, Array]:
+        config, ego = self.scenario.highway, self.scenario.victim
+        is_ego = jnp.arange(len(state.x)) == ego
+        _, action, control = self._decide(state, jnp.full(self.scenario.attackers, IDLE), victim)
+        if control is not None and control.steering is not None:
+            return jnp.int32(0), control.acceleration, control.steering
+        after = take_actions(state, jnp.where(is_ego, action, IDLE), config)
+        acceleration = cruise_control(after)
+        if self.driver == "idm":
+            after, acceleration = idm.drive(
+                state, is_ego, jnp.ones_like(is_ego), config.lanes_count
+            )
+        return (after.target_lane - state.target_lane)[ego], acceleration[ego], jnp.array(jnp.nan)
 
     def evade(self, state: Cars, attackers: Array, lane: Array, pace: Array) -> SimulatorStep[Cars]:
         return evasive_manoeuvres.evade(self.model, state, attackers, lane, pace)

@@ -13,6 +13,7 @@ from tether.stresstest.analysis.crashes import verdicts
 from tether.stresstest.analysis.explanations import describe_crash, explain_fault
 from tether.stresstest.analysis.shrinking import shrink
 from tether.stresstest.cases.case_file import StoredCase
+from tether.stresstest.cases.causes import CaseCauses
 from tether.stresstest.cases.commands import replay_command
 from tether.stresstest.cases.replay_result import ReplayResult, crashes_of, replay_cases
 from tether.stresstest.episodes.runner import EpisodeRunner
@@ -45,6 +46,7 @@ class CaseWriter:
     ) -> None:
         self._runner, self._victim, self._archive, self._folder = runner, victim, archive, folder
         self._scenario = runner.task.scenario
+        self.causes = CaseCauses(runner, victim)
 
     def save_as_found(self) -> None:
         """The search's failures, unshrunk and unchecked. It asks nothing of the victim."""
@@ -55,11 +57,9 @@ class CaseWriter:
     ) -> Findings:
         """Shrink `sample` valid failures, and store them ahead of the rest."""
         scenario, most, until = self._scenario, budget.stored(), budget.shrinking_ends()
-        found = [
-            one
-            for one in self._again(self._archive.valid.sample(sample))
-            if one and one.crash.valid
-        ]
+        chosen = [*self.causes.worth_shrinking(), *self._archive.valid.sample(sample)]
+        chosen = list({id(one): one for one in chosen}.values())[:sample]
+        found = [one for one in self._again(chosen) if one and one.crash.valid]
         pairs = zip(self._described(shrink(self._runner, found, until)), found, strict=True)
         originals, shrunk = [], []
         for small, original in pairs:
@@ -67,6 +67,7 @@ class CaseWriter:
                 shrunk.append(small)
                 originals.append(original)
         kinds = by_kind(shrunk, scenario)
+        self.causes.add_shrunk(shrunk)
 
         candidates = [*evaluated, *self._from_search()][:most]
         wanted = [one for one in self._again(candidates) if one]
@@ -79,29 +80,32 @@ class CaseWriter:
             new or old for new, old in zip(self._described(late_shown), late_shown, strict=True)
         ]
 
-        smallest = [shrunk[kind[0]] for kind in kinds]
-        shown = [*smallest, *late_shown]
-        records = [
-            *(self._record(one, is_shrunk=True) for one in smallest),
-            *map(self._record, late_shown),
-            *(self._record(shrunk[index], is_shrunk=True) for kind in kinds for index in kind[1:]),
-            *map(self._record, rest),
+        # The smallest case of a cause may be that of a kind too, or one that was never shrunk.
+        of_causes = [
+            one if one.description else self._described([one])[0] or one
+            for one in self.causes.smallest()
         ]
+        shown = _distinct([*(shrunk[kind[0]] for kind in kinds), *late_shown, *of_causes])
+        stored = _distinct([*shown, *(shrunk[index] for kind in kinds for index in kind), *rest])
+        before = {id(x.concrete): original for x, original in zip(shrunk, originals, strict=True)}
+        records = [self._record(one, is_shrunk=id(one.concrete) in before) for one in stored]
         self._write(CASES, records)
         self._write(FINDINGS, records[: len(kinds)])
 
-        before = [*(originals[kind[0]] for kind in kinds), *late_shown]
-        counts = [*map(len, kinds), *[1] * len(late_shown)]
+        counts = [*map(len, kinds), *[1] * (len(shown) - len(kinds))]
         cases = [self._case(one) for one in shown]
-        rows = zip(shown, before, counts, confirm(cases), strict=True)
+        found_as = [before.get(id(one.concrete), one) for one in shown]
+        rows = zip(shown, found_as, counts, confirm(cases), strict=True)
         entries = [self._entry(line, *row) for line, row in enumerate(rows, 1)]
+        places = {id(one.concrete): place for place, one in enumerate(shown)}
         figures: CasesSummary = {
             "failure_kinds": len(kinds),
             "shrunk_cases": len(shrunk),
             "cases": len(records),
             "unrepeatable_cases": len(candidates) - len(rest) - len(late_shown),
             "kinds": entries[: len(kinds)],
-            "too_late": entries[len(kinds) :],
+            "too_late": entries[len(kinds) : len(kinds) + len(late_shown)],
+            **self.causes.summary(lambda one: entries[places[id(one.concrete)]]),
         }
         replays = enumerate(replay_cases(self._runner, cases), 1)
         return Findings(
@@ -142,7 +146,7 @@ class CaseWriter:
         if is_shrunk:
             record["kind"] = str(Kind.of(failure, self._scenario))
             record["description"] = failure.description
-        return record
+        return record | self.causes.labels(failure)
 
     def _entry(
         self, line: int, failure: Failure, original: Failure, cases: int, confirmed: bool | None
@@ -170,3 +174,11 @@ class CaseWriter:
         text = "".join(json.dumps(record) + "\n" for record in records)
         with self._folder.writing():
             write_atomically(self._folder.path / name, text.encode())
+
+
+def _distinct(failures: Iterable[Failure]) -> list[Failure]:
+    """The first of those that share their concrete scenario."""
+    first: dict[int, Failure] = {}
+    for failure in failures:
+        first.setdefault(id(failure.concrete), failure)
+    return list(first.values())

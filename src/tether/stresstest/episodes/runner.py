@@ -122,12 +122,12 @@ class EpisodeRunner:
         self, task: AttackTask, victim: FixedPolicy[PyTree] | None, batched: bool = False
     ) -> None:
         self.task, self.victim, self.width = task, victim, batch_width(task.scenario)
-        self._batched = batched
+        self.batched = batched
         # A Python victim may be slow to build, so its instances serve batch after batch.
         self._memory: object = None
 
     def on(self, task: AttackTask) -> "EpisodeRunner":
-        return EpisodeRunner(task, self.victim, self._batched)
+        return EpisodeRunner(task, self.victim, self.batched)
 
     def play(
         self,
@@ -137,8 +137,8 @@ class EpisodeRunner:
     ) -> Episodes:
         """Up to `width` episodes. `goes_on` may end some early, given their states."""
         count, width, task = len(starts.x), self.width, self.task
-        rows = count if self._batched else width
-        victim = self._fresh_victim(rows)
+        rows = count if self.batched else width
+        victim = self.fresh_victim(rows)
         now, view, first_frame = for_episodes(task, _begin, padded(starts, width))
         states = [now]
 
@@ -166,14 +166,14 @@ class EpisodeRunner:
         columns: PyTree = take(parts, np.s_[:, :count])
         return Episodes(starts, np.concatenate(counted).sum(axis=0)[:count], *columns)
 
-    def _fresh_victim(self, rows: int) -> _Answers | None:
+    def fresh_victim(self, rows: int) -> _Answers | None:
         """The victim at the start of a batch."""
         if not self.victim:
             return None
         compiled = self.victim.compiled
         victim = to_side(self.victim) if compiled else self.victim
         place = on_side if compiled else contextlib.nullcontext
-        if compiled or self._batched or self._memory is None:
+        if compiled or self.batched or self._memory is None:
             with place():
                 self._memory = victim.init(rows)
         memory = self._memory
@@ -202,7 +202,7 @@ class EpisodeRunner:
         everyone, memory = np.ones(len(rows), bool), self.victim.init(len(rows))
         once = self.victim.act(rows, memory, everyone, everyone)[0]
         # One instance for a whole batch may have no way to forget its episodes.
-        memory = self.victim.init(len(rows)) if self._batched else memory
+        memory = self.victim.init(len(rows)) if self.batched else memory
         again = self.victim.act(rows, memory, everyone, everyone)[0]
         return bool(np.allclose(once, again, atol=1e-4))
 

@@ -1,0 +1,237 @@
+"""The features of a situation, in which rules are written, and their words."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tether.stresstest.causes.situations import CurveTable, lanes_free
+from tether.stresstest.causes.traces import VICTIM, Places
+
+SIGHT_M = 200.0
+_NEAR_M = 60.0
+
+
+class Feature(NamedTuple):
+    """A quantity that a rule can bound. It is rounded to a multiple of `step`."""
+
+    label: str
+    unit: str
+    step: float
+    sentence: str
+    """With {} for the range."""
+    signs: tuple[str, str] | None = None
+    """What a negative value and a positive one are called."""
+    needs_memory: bool = False
+
+
+FEATURES = {
+    "ahead_m": Feature("distance ahead", "m", 0.5, "that car is {}", ("behind", "ahead")),
+    "slower_m_s": Feature("closing speed", "m/s", 0.5, "that car is {}", ("faster", "slower")),
+    "speed_m_s": Feature("the other car's speed", "m/s", 0.5, "that car drives at {}"),
+    "own_speed_m_s": Feature("the victim's speed", "m/s", 0.5, "the victim drives at {}"),
+    "distance_m": Feature("distance", "m", 1, "that car is {} away"),
+    "aside_m": Feature("distance to the side", "m", 0.25, "that car is {} to the side"),
+    "right_m": Feature(
+        "distance to the right", "m", 0.5, "that car is {}", ("to the left", "to the right")
+    ),
+    "drift_m_s": Feature(
+        "sideways speed towards the victim",
+        "m/s",
+        0.1,
+        "that car moves sideways at {}",
+        ("away from the victim", "towards the victim"),
+    ),
+    "angle_deg": Feature("angle between the cars", "degrees", 5, "the cars' headings differ by {}"),
+    "contact_s": Feature("time to collision", "s", 0.25, "the time to collision is {}"),
+    "zone_m": Feature(
+        "the other car's distance to the conflict zone",
+        "m",
+        1,
+        "that car is {} the conflict zone",
+        ("into", "short of"),
+    ),
+    "own_zone_m": Feature(
+        "the victim's distance to the conflict zone",
+        "m",
+        1,
+        "the victim is {} the conflict zone",
+        ("into", "short of"),
+    ),
+    "cars": Feature("cars in sight", "", 1, "the victim sees {} cars"),
+    "cars_ahead": Feature("cars in sight ahead", "", 1, "the victim sees {} cars ahead"),
+    "cars_nearer": Feature("cars nearer than the other", "", 1, "{} cars are nearer than that car"),
+    "cars_nearer_along": Feature(
+        "cars nearer along the road", "", 1, "{} cars are nearer than that car, along the road"
+    ),
+    "abreast_m": Feature(
+        "from the other car to one in the next lane",
+        "m",
+        1,
+        "the nearest car in a lane beside that car is {} from level with it",
+    ),
+    "its_leader_m": Feature(
+        "from the other car to its leader", "m", 1, "that car is {} behind the next in its lane"
+    ),
+    "its_follower_m": Feature(
+        "from the other car to its follower", "m", 1, "that car is {} ahead of the next in its lane"
+    ),
+    "leader_m": Feature(
+        "distance to a third car ahead", "m", 1, "any third car ahead of the victim is {} away"
+    ),
+    "follower_m": Feature(
+        "distance to a third car behind", "m", 1, "the car behind the victim is {} away"
+    ),
+    "on_left_m": Feature(
+        "distance to a third car on the left",
+        "m",
+        1,
+        "the nearest third car on the victim's left is {} from level with it",
+    ),
+    "on_right_m": Feature(
+        "distance to a third car on the right",
+        "m",
+        1,
+        "the nearest third car on the victim's right is {} from level with it",
+    ),
+    "lanes_left": Feature("lanes on the left", "", 1, "the victim has {} lanes on its left"),
+    "lanes_right": Feature("lanes on the right", "", 1, "the victim has {} lanes on its right"),
+    "own_drift_m_s": Feature(
+        "the victim's sideways speed", "m/s", 0.1, "the victim moves sideways at {}"
+    ),
+    "own_change_s": Feature(
+        "time since the victim's lane change",
+        "s",
+        0.1,
+        "the victim began a lane change {} earlier",
+        needs_memory=True,
+    ),
+    "change_s": Feature(
+        "time since the other car's lane change",
+        "s",
+        0.1,
+        "that car began a lane change {} earlier",
+        needs_memory=True,
+    ),
+    "slowest_m_s": Feature(
+        "the other car's lowest recent speed",
+        "m/s",
+        0.5,
+        "that car's lowest speed in the last 6 s is {}",
+        needs_memory=True,
+    ),
+    "own_slowest_m_s": Feature(
+        "the victim's lowest recent speed",
+        "m/s",
+        0.5,
+        "the victim's lowest speed in the last 6 s is {}",
+        needs_memory=True,
+    ),
+    "acceleration_m_s2": Feature(
+        "the other car's acceleration",
+        "m/s²",
+        0.5,
+        "that car is {}",
+        ("braking", "speeding up"),
+        needs_memory=True,
+    ),
+    "time_s": Feature(
+        "time in the episode", "s", 0.5, "the episode has lasted {}", needs_memory=True
+    ),
+    "unheeded": Feature("", "", 1, "nothing else holds the victim back"),
+    "would_change_lane": Feature("", "", 1, "the victim would change lane without that car"),
+}
+"""The last two are 1 if the action that the victim takes without the other car would be a mistake,
+and if it would be a mistaken lane change."""
+COLUMNS = {name: column for column, name in enumerate(FEATURES)}
+_STEPS = np.array([feature.step for feature in FEATURES.values()])
+
+
+def rounded(values: dict[str, np.ndarray]) -> np.ndarray:
+    """[situations, FEATURES]. A feature that a situation does not have is NaN."""
+    table = np.column_stack([values[name] for name in FEATURES])
+    return np.asarray((np.round(table / _STEPS) * _STEPS).round(3))
+
+
+def measured(cars: Places, other: np.ndarray, paths: CurveTable) -> dict[str, np.ndarray]:
+    """The features that the cars' places alone decide."""
+    own, its, rows = cars.car(VICTIM), cars.car(other), np.arange(len(other))
+    position, facing = paths.at(cars.path, cars.s, cars.lateral)
+    on_path = paths.project(own.path, position[rows, other])
+    turn = facing[rows, other] * np.exp(1j * its.angle) / on_path.direction
+    right_m = on_path.lateral - own.lateral
+
+    from_own = (position - position[:, VICTIM, None]) / facing[:, VICTIM, None]
+    from_its = (position - position[rows, other, None]) / facing[rows, other, None]
+    seen = cars.present & (np.abs(from_own) < SIGHT_M)
+    seen[:, VICTIM] = False
+    third = seen & (np.arange(seen.shape[1]) != other[:, None])
+    own_lane, its_lane = (
+        np.round(offset.imag / car.lane_width[:, None])
+        for offset, car in ((from_own, own), (from_its, its))
+    )
+
+    def nearest(chosen: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return np.asarray(np.where(third & chosen, np.abs(offset.real), _NEAR_M).min(axis=1))
+
+    def nearer(distances: np.ndarray) -> np.ndarray:
+        return np.asarray((third & (distances < distances[rows, other, None])).sum(axis=1))
+
+    left, right = lanes_free(own)
+    return {
+        "ahead_m": on_path.s - own.s,
+        "slower_m_s": own.speed - its.speed * turn.real,
+        "speed_m_s": its.speed,
+        "own_speed_m_s": own.speed,
+        "distance_m": np.abs(from_own[rows, other]),
+        "aside_m": np.abs(right_m),
+        "right_m": right_m,
+        "drift_m_s": -np.sign(right_m) * its.speed * np.sin(its.angle),
+        "angle_deg": np.degrees(np.abs(np.angle(facing[rows, other] / facing[:, VICTIM]))),
+        "zone_m": its.zone - its.s - its.length / 2,
+        "own_zone_m": its.victim_zone - own.s - own.length / 2,
+        "cars": seen.sum(axis=1),
+        "cars_ahead": (seen & (from_own.real > 0)).sum(axis=1),
+        "cars_nearer": nearer(np.abs(from_own)),
+        "cars_nearer_along": nearer(np.abs(from_own.real)),
+        "abreast_m": nearest(np.abs(its_lane) == 1, from_its),
+        "its_leader_m": nearest((its_lane == 0) & (from_its.real > 0), from_its),
+        "its_follower_m": nearest((its_lane == 0) & (from_its.real < 0), from_its),
+        "leader_m": nearest((own_lane == 0) & (from_own.real > 0), from_own),
+        "follower_m": nearest((own_lane == 0) & (from_own.real < 0), from_own),
+        "on_left_m": nearest(own_lane == -1, from_own),
+        "on_right_m": nearest(own_lane == 1, from_own),
+        "lanes_left": left,
+        "lanes_right": right,
+        "own_drift_m_s": np.abs(own.drift),
+        "own_change_s": own.changed_s,
+        "change_s": its.changed_s,
+        "slowest_m_s": its.slowest,
+        "own_slowest_m_s": own.slowest,
+        "acceleration_m_s2": its.acceleration,
+    }
+
+
+def in_words(name: str, low: float | None, high: float | None) -> str:
+    """A clause which says that a feature lies between two bounds."""
+    feature = FEATURES[name]
+    if not feature.label:
+        return feature.sentence if low else f"it is not so that {feature.sentence}"
+    return feature.sentence.format(_range(feature, low, high))
+
+
+def _range(feature: Feature, low: float | None, high: float | None) -> str:
+    def amount(value: float, negative: bool) -> str:
+        word = feature.signs[not negative] if feature.signs else ""
+        return " ".join(filter(None, (f"{abs(value):g}", feature.unit, word)))
+
+    if low is None or high is None:
+        bound = high if low is None else low
+        assert bound is not None
+        negative = bool(feature.signs) and (bound < 0 or (bound == 0 and low is None))
+        return f"at {'least' if (high is None) != negative else 'most'} {amount(bound, negative)}"
+    if low == high:
+        return amount(low, low < 0)
+    if low < 0 < high:
+        return f"between {amount(low, True)} and {amount(high, False)}"
+    near, far = sorted((low, high), key=abs)
+    return f"{abs(near):g} to {amount(far, far < 0)}"

@@ -1,0 +1,88 @@
+"""Locate the victim's mistakes in episodes as they were played. This asks nothing of the victim."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tether.driving.handling import Handling
+from tether.stresstest.causes.forecast import Forecast, Mistake
+from tether.stresstest.causes.probing import features_of
+from tether.stresstest.causes.rules import CauseRule
+from tether.stresstest.causes.situations import Situations, TraceTable
+from tether.stresstest.causes.traces import VICTIM, Intents, Trace
+
+UNEXPLAINED = -1
+_WINDOW_S, _MOST_OF_A_FAILURE, _NEAR_M = 5.0, 6, 100.0
+
+
+class Mistakes(NamedTuple):
+    """Decisions at which the victim made one, in the order of their traces and then of time."""
+
+    situations: Situations
+    trace: np.ndarray
+    kind: np.ndarray
+    features: np.ndarray
+    """It is assumed that the victim would have done the same without the other car."""
+
+    def take(self, index: np.ndarray) -> "Mistakes":
+        return Mistakes(self.situations.take(index), *(values[index] for values in self[1:]))
+
+    def explained(self, rules: Sequence[CauseRule], traces: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each trace, the rule that covers most of its mistakes, and the first that it covers.
+
+        Both are UNEXPLAINED if no rule covers any.
+        """
+        covered = np.array([rule.covers(self.features) for rule in rules] or [self.trace < 0])
+        votes = np.array([np.bincount(self.trace, each, traces) for each in covered])
+        rule = np.where(votes.any(axis=0), votes.argmax(axis=0), UNEXPLAINED)
+        own = np.flatnonzero(covered[rule[self.trace], np.arange(len(self.trace))])[::-1]
+        first = np.full(traces, UNEXPLAINED)
+        first[self.trace[own]] = own
+        return rule, first
+
+
+def locate(table: TraceTable, handling: Handling) -> Mistakes:
+    """Those towards the car that the victim hit, in the last seconds before each crash."""
+    others = np.array([trace.other or VICTIM for trace in table.traces])[table.trace]
+    left = table.ends[table.trace] - np.arange(len(table.trace))
+    rows = np.flatnonzero((others != VICTIM) & ((left - 1) * table.decision_s < _WINDOW_S))
+    found = _mistakes(table, table.as_played(rows, others[rows]), handling)
+    # A victim that decides often repeats each mistake many times.
+    counts = np.bincount(found.trace, minlength=len(table.traces))
+    number = np.arange(len(found.trace)) - (counts.cumsum() - counts)[found.trace]
+    return found.take(number % np.ceil(counts[found.trace] / _MOST_OF_A_FAILURE) == 0)
+
+
+class RuleEncounters(NamedTuple):
+    """[traces, decisions]: where a rule's situation came about, and where the victim then erred."""
+
+    met: np.ndarray
+    erred: np.ndarray
+
+
+def encounters(traces: Sequence[Trace], rule: CauseRule, handling: Handling) -> RuleEncounters:
+    """With any car, in any episodes. Only the conditions that a description states count."""
+    table = TraceTable(traces)
+    cars = table.places(table.as_played(everything := np.arange(len(table.trace)), 0 * everything))
+    position = table.paths.at(cars.path, cars.s, cars.lateral)[0]
+    near = cars.present & (np.abs(position - position[:, VICTIM, None]) < _NEAR_M)
+    near[:, VICTIM] = False
+    each = table.as_played(*np.nonzero(near))
+    features = features_of(table, each, handling, 0 * each.row)
+    each = each.take(CauseRule(rule.stated).covers(features))
+    forecast = Forecast(table.places(each), each.other, table.paths, handling)
+    erred = forecast.mistakes(Intents(*(x[each.row] for x in table.intents))) != Mistake.NONE
+    found = np.zeros((2, len(traces), table.decision.max() + 1), bool)
+    for flags, rows in zip(found, (forecast.is_critical() | erred, erred), strict=True):
+        flags[table.trace[each.row[rows]], table.decision[each.row[rows]]] = True
+    return RuleEncounters(*found)
+
+
+def _mistakes(table: TraceTable, played: Situations, handling: Handling) -> Mistakes:
+    forecast = Forecast(table.places(played), played.other, table.paths, handling)
+    kinds = forecast.mistakes(Intents(*(x[played.row] for x in table.intents)))
+    wrong, kinds = played.take(kinds != Mistake.NONE), kinds[kinds != Mistake.NONE]
+    return Mistakes(
+        wrong, table.trace[wrong.row], kinds, features_of(table, wrong, handling, kinds)
+    )

@@ -1,0 +1,186 @@
+"""Probes: the victim is shown situations, and what it would do is judged. No car is driven."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tether.driving.handling import LAG_S, Handling
+from tether.stresstest.causes.features import measured, rounded
+from tether.stresstest.causes.forecast import Forecast, Mistake
+from tether.stresstest.causes.situations import Situations, TraceTable
+from tether.stresstest.causes.traces import VICTIM, Intents, Places, TraceOrigin
+
+_HISTORIES_S = 0.0, 3.0, 8.0
+_SAME_HISTORY_S, _STEERING_S, _HALF_WHEELBASE_M = 3.0, 1.0, 2.5
+_SHOWN_CARS = 2**17
+"""The most, over all situations and decisions, that are handed to a simulator at once."""
+
+
+class Showings(NamedTuple):
+    """Scenes for the victim. Each showing begins an episode, and has one scene a decision.
+
+    The last six arrays are [showings, decisions, cars], and mean nothing past a showing's length.
+    """
+
+    origins: Sequence[TraceOrigin]
+    length: np.ndarray
+    first_decision: np.ndarray
+    present: np.ndarray
+    position: np.ndarray
+    heading: np.ndarray
+    speed: np.ndarray
+    target: np.ndarray
+    """A point in the middle of the lane that the car steers for."""
+    target_speed: np.ndarray
+
+    def part(self, rows: slice) -> "Showings":
+        return Showings(self.origins[rows], *(values[rows] for values in self[1:]))
+
+
+class Answers(NamedTuple):
+    """What the victim's actions ask of its car, as [showings, decisions]."""
+
+    side: np.ndarray
+    acceleration: np.ndarray
+    steering: np.ndarray
+    """The angle of the wheels, if the victim sets it. Otherwise NaN."""
+
+
+class Prober(Protocol):
+    """A simulator and a victim, as the analysis of causes needs them."""
+
+    @property
+    def handling(self) -> Handling: ...
+
+    def answers(self, showings: Showings) -> Answers: ...
+
+
+class Probed(NamedTuple):
+    """Situations in which the victim can make a mistake, and what it did in each."""
+
+    situations: Situations
+    features: np.ndarray
+    mistake: np.ndarray
+    side: np.ndarray
+    acceleration: np.ndarray
+    given: np.ndarray
+    """The index of each among the situations that were given."""
+
+    def take(self, index: np.ndarray) -> "Probed":
+        return Probed(self.situations.take(index), *(values[index] for values in self[1:]))
+
+    @staticmethod
+    def joined(parts: Sequence["Probed"]) -> "Probed":
+        situations, *rest = zip(*parts, strict=True)
+        return Probed(Situations.joined(situations), *map(np.concatenate, rest))
+
+
+def features_of(
+    table: TraceTable, situations: Situations, handling: Handling, unheeded: np.ndarray
+) -> np.ndarray:
+    """`unheeded` is the `Mistake` that the victim's action without the other car would be."""
+    cars = table.places(situations)
+    forecast = Forecast(cars, situations.other, table.paths, handling)
+    return _features(table, situations, cars, forecast, unheeded)
+
+
+def _features(
+    table: TraceTable, each: Situations, cars: Places, forecast: Forecast, unheeded: np.ndarray
+) -> np.ndarray:
+    return rounded(
+        {
+            **measured(cars, each.other, table.paths),
+            "contact_s": forecast.time_to_contact_s(),
+            "time_s": table.decision[each.row] * table.decision_s,
+            "unheeded": unheeded != Mistake.NONE,
+            "would_change_lane": unheeded == Mistake.CHANGES_LANE,
+        }
+    )
+
+
+class Probes:
+    """Asks one victim about situations from one table, and counts the decisions that this takes."""
+
+    def __init__(self, table: TraceTable, prober: Prober) -> None:
+        self._table, self._prober = table, prober
+        self.history = 1
+        """How many decisions the victim is shown, up to and with the one that is judged."""
+        self.decisions, self.seconds = 0, 0.0
+
+    def find_history(self, played: Situations) -> None:
+        """Choose the shortest after which the victim acts as it did after the whole episode."""
+        table, whole = self._table, int(self._table.decision.max()) + 1
+        lengths = {min(math.floor(s / table.decision_s) + 1, whole) for s in _HISTORIES_S}
+        taken, differences = Intents(*(x[played.row] for x in table.intents)), {}
+        for self.history in (whole, *sorted(lengths - {whole})):
+            asked = self._intents(played)[0]
+            differs = np.abs(asked.acceleration - taken.acceleration) > 1
+            differences[self.history] = int((differs | (asked.side != taken.side)).sum())
+            if self.history < whole and differences[self.history] <= 1.3 * differences[whole]:
+                return
+        self.history = whole
+
+    def probe(self, situations: Situations) -> Probed:
+        """Those in which the victim would not have come to be are left out."""
+        table, (intents, would_be) = self._table, self._intents(situations)
+        index = np.flatnonzero(would_be)
+        kept, intents = situations.take(index), Intents(*(x[index] for x in intents))
+        cars = table.places(kept)
+        forecast = Forecast(cars, kept.other, table.paths, self._prober.handling)
+        unheeded = forecast.mistakes(self._intents(kept.without_other())[0])
+        features = _features(table, kept, cars, forecast, unheeded)
+        return Probed(kept, features, forecast.mistakes(intents), *intents, index)
+
+    def _intents(self, situations: Situations) -> tuple[Intents, np.ndarray]:
+        """With whether the victim, on the way there, changes lane where its car does."""
+        table, count = self._table, len(situations.row)
+        length = np.minimum(table.decision[situations.row] + 1, self.history)
+        length[situations.forgotten] = 1
+        found, would_be = np.zeros((2, count)), np.ones(count, bool)
+        order, size = np.argsort(situations.row), max(_SHOWN_CARS // table.cars // self.history, 1)
+        for rows in (order[first : first + size] for first in range(0, count, size)):
+            part, own = situations.take(rows), length[rows]
+            backs = np.maximum(own[:, None] - 1 - np.arange(own.max()), 0)
+            scenes = [table.places(part, back) for back in backs.T]
+            cars = Places(*(np.stack(values, axis=1) for values in zip(*scenes, strict=True)))
+            began, showings = time.monotonic(), self._showings(part, own, cars)
+            answers = self._prober.answers(showings)
+            self.seconds += time.monotonic() - began
+            sides = self._sides(answers, cars.map(lambda values: values[..., VICTIM]))
+            last = np.arange(len(rows)), own - 1
+            found[:, rows] = sides[last], answers.acceleration[last]
+            changed = table.intents.side[part.row[:, None] - backs] != 0
+            recent = (backs > 0) & (backs * table.decision_s <= _SAME_HISTORY_S)
+            would_be[rows] = ~(recent & changed & (sides == 0)).any(axis=1)
+        self.decisions += int(length.sum())
+        return Intents(*found), would_be
+
+    def _showings(self, situations: Situations, length: np.ndarray, cars: Places) -> Showings:
+        table = self._table
+        position, facing = table.paths.at(cars.path, cars.s, cars.lateral)
+        return Showings(
+            [table.traces[trace].origin for trace in table.trace[situations.row].tolist()],
+            length,
+            table.decision[situations.row] + 1 - length,
+            cars.present,
+            position,
+            np.angle(facing) + cars.angle,
+            cars.speed,
+            position + 1j * facing * (cars.target - cars.lateral),
+            cars.speed + LAG_S * cars.acceleration,
+        )
+
+    def _sides(self, answers: Answers, victim: Places) -> np.ndarray:
+        """A victim that steers freely changes lane if it then heads for the next one."""
+        if np.isnan(answers.steering).all():
+            return answers.side
+        paths, held_s = self._table.paths, min(self._table.decision_s, _STEERING_S)
+        slip, moved_m = np.arctan(np.tan(answers.steering) / 2), victim.speed * held_s
+        facing, later = (paths.at(victim.path, victim.s + s, 0 * s)[1] for s in (0 * slip, moved_m))
+        turn = moved_m * np.sin(slip) / _HALF_WHEELBASE_M - np.angle(later / facing)
+        lateral = victim.lateral + moved_m * np.sin(victim.angle + slip + turn / 2)
+        lateral += LAG_S * victim.speed * np.sin(victim.angle + turn)
+        return np.asarray(np.sign(np.round((lateral - victim.target) / victim.lane_width)))

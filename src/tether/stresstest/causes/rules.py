@@ -1,0 +1,150 @@
+"""Rules, which bound a few features of a situation, and the beam search that learns one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tether.stresstest.causes.features import COLUMNS, FEATURES, in_words
+
+_BEAM, _MOST_CONDITIONS, _THRESHOLDS = 6, 4, 28
+_PRECISION_POWER = 6
+"""A rule takes in more situations only if at least about six in seven of them are mistakes."""
+_KEPT_FOR_EACH_BOUND = 0.96
+_FREE = "unheeded"
+"""It goes without saying, so it does not lengthen a rule."""
+
+
+class Condition(NamedTuple):
+    """A feature lies between two bounds, which are included. None is no bound."""
+
+    feature: str
+    low: float | None
+    high: float | None
+
+    def holds(self, features: np.ndarray) -> np.ndarray:
+        values = features[:, COLUMNS[self.feature]]
+        low, high = -np.inf if self.low is None else self.low, self.high
+        return np.asarray((values >= low) & (values <= (np.inf if high is None else high)))
+
+    def __str__(self) -> str:
+        return in_words(*self)
+
+
+class CauseRule(NamedTuple):
+    """The situations in which all of some conditions hold."""
+
+    conditions: tuple[Condition, ...] = ()
+
+    def covers(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(self.misses(features) == 0)
+
+    def misses(self, features: np.ndarray) -> np.ndarray:
+        """How many of its conditions each situation fails."""
+        counts = np.zeros(len(features), int)
+        for condition in self.conditions:
+            counts += ~condition.holds(features)
+        return counts
+
+    def without(self, feature: str) -> "CauseRule":
+        return CauseRule(tuple(x for x in self.conditions if x.feature != feature))
+
+    @property
+    def stated(self) -> tuple[Condition, ...]:
+        """The conditions that a description gives."""
+        return tuple(x for x in self.conditions if FEATURES[x.feature].label)
+
+
+class Examples(NamedTuple):
+    """What a rule is learned from."""
+
+    features: np.ndarray
+    wanted: np.ndarray
+    """What it is worth to cover each. The sum is 1."""
+    wrong: np.ndarray
+    """With `right`, 1 for a situation in which the victim was asked, and did so."""
+    right: np.ndarray
+
+
+def score(rule: CauseRule, examples: Examples) -> float:
+    covered = rule.covers(examples.features)
+    totals = (values[covered].sum() for values in examples[1:])
+    return float(_quality(*totals) * _brevity(rule))
+
+
+def learn_rule(examples: Examples, names: Sequence[str]) -> CauseRule:
+    """The rule over these features that covers the most of what is wanted, with high precision."""
+    bins = {name: _Bins(name, examples) for name in names}
+    beam = [CauseRule(), CauseRule((Condition(_FREE, 1, None),))]
+    scores = {rule: score(rule, examples) for rule in beam}
+    for _ in range(_MOST_CONDITIONS):
+        found: dict[frozenset[str], tuple[float, CauseRule]] = {}
+        for rule in beam:
+            rows = np.flatnonzero(rule.covers(examples.features))
+            weights = [values[rows] for values in examples[1:]]
+            for name in (x for x in names if rule.without(x) == rule):
+                if longer := bins[name].narrowed(rule, rows, weights):
+                    key = frozenset(x.feature for x in longer[1].conditions)
+                    found[key] = max(found.get(key, longer), longer, key=lambda pair: pair[0])
+        best = sorted(found.values(), key=lambda pair: -pair[0])[:_BEAM]
+        if not best or best[0][0] < max(scores.values()) / 2:
+            break
+        beam = [rule for _, rule in best]
+        scores |= {rule: value for value, rule in best}
+    return _refined(max(scores, key=scores.__getitem__), examples, bins)
+
+
+def _refined(rule: CauseRule, examples: Examples, bins: dict[str, "_Bins"]) -> CauseRule:
+    """Each condition in turn is dropped or chosen anew, given the others."""
+    for name in [x.feature for x in rule.conditions if x.feature in bins] * 2:
+        rest = rule.without(name)
+        rows = np.flatnonzero(rest.covers(examples.features))
+        again = bins[name].narrowed(rest, rows, [values[rows] for values in examples[1:]])
+        options = [rest, rule, *([again[1]] if again else [])]
+        rule = max(options, key=lambda option: score(option, examples))
+    return rule
+
+
+class _Bins:
+    """One feature's examples, sorted between the bounds that are worth trying."""
+
+    def __init__(self, name: str, examples: Examples) -> None:
+        values, self._name = examples.features[:, COLUMNS[name]], name
+        known = np.isfinite(values)
+        wanted = values[known & (examples.wanted > 0)]
+        shares = np.concatenate([[0.01, 0.99], np.linspace(0, 1, _THRESHOLDS)])
+        edges = np.unique(np.quantile(wanted, shares, method="nearest")) if len(wanted) else wanted
+        # Even bins lie between the edges, and odd ones on them. The last is for NaN.
+        bins = np.searchsorted(edges, values) + np.searchsorted(edges, values, side="right")
+        self._edges, self._count = edges.tolist(), 2 * len(edges) + 1
+        self._bins = np.where(known, bins, self._count)
+        self._firsts = np.concatenate([[0], 2 * np.arange(len(edges)) + 1])
+        self._ends = np.concatenate([[self._count], 2 * np.arange(len(edges)) + 2])
+        is_bounded = np.arange(len(edges) + 1) > 0
+        self._kept = _KEPT_FOR_EACH_BOUND ** np.add.outer(is_bounded, is_bounded, dtype=int)
+        self._kept[(self._firsts[:, None] >= self._ends) | ~(is_bounded[:, None] | is_bounded)] = 0
+
+    def narrowed(
+        self, rule: CauseRule, rows: np.ndarray, weights: list[np.ndarray]
+    ) -> tuple[float, CauseRule] | None:
+        """The rule with the best condition on this feature, and its score."""
+        bins = self._bins[rows] + 1
+        sums = np.array([np.bincount(bins, x, self._count + 2) for x in weights]).cumsum(axis=1)
+        within = np.maximum(sums[:, None, self._ends] - sums[:, self._firsts, None], 0)
+        scores = _quality(*within) * self._kept
+        low, high = np.unravel_index(scores.argmax(), scores.shape)
+        if scores[low, high] <= 0:
+            return None
+        condition = Condition(self._name, *([None, *self._edges][x] for x in (low, high)))
+        longer = CauseRule((*rule.conditions, condition))
+        return float(scores[low, high] * _brevity(rule)), longer
+
+
+def _quality(wanted: np.ndarray, wrong: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The precision is drawn towards a half, so that a few examples do not make a rule."""
+    return np.asarray(wanted * ((wrong + 1) / (wrong + right + 2)) ** _PRECISION_POWER)
+
+
+def _brevity(rule: CauseRule) -> float:
+    bounds = sum(end is not None for x in rule.conditions if x.feature != _FREE for end in x[1:])
+    return float(_KEPT_FOR_EACH_BOUND**bounds)

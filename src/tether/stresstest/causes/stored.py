@@ -1,0 +1,71 @@
+"""Rules as summary.json holds them, and whether two runs have found the same cause."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tether.errors import located, unknown
+from tether.settings import convert
+from tether.store.summary import CauseFigures, StoredCondition
+from tether.stresstest.causes.features import FEATURES
+from tether.stresstest.causes.rules import CauseRule, Condition
+
+_LEAST_OVERLAP = 0.5
+
+
+def stored_rule(rule: CauseRule) -> list[StoredCondition]:
+    return [
+        {"feature": x.feature, "low": x.low, "high": x.high, "text": str(x)}
+        for x in rule.conditions
+    ]
+
+
+def stored_examples(features: np.ndarray) -> list[dict[str, float]]:
+    return [
+        {name: value for name, value in zip(FEATURES, row, strict=True) if np.isfinite(value)}
+        for row in features.tolist()
+    ]
+
+
+def read_rule(stored: object) -> CauseRule:
+    conditions = []
+    with located("rule"):
+        for entry in convert(stored, tuple[Mapping[str, object], ...]):
+            if (name := convert(entry.get("feature"), str)) not in FEATURES:
+                raise unknown("feature", name, FEATURES)
+            bounds = (convert(entry.get(end), float | None) for end in ("low", "high"))
+            conditions.append(Condition(name, *bounds))
+    return CauseRule(tuple(conditions))
+
+
+def matched(runs: Sequence[Sequence[CauseFigures]]) -> list[list[CauseFigures | None]]:
+    """A row for each distinct cause, with its entry in each run that has it.
+
+    Two are the same if each one's rule covers the other's examples, on the whole.
+    """
+    rows: list[list[CauseFigures | None]] = []
+    for column, causes in enumerate(runs):
+        overlaps = [
+            (max(_overlap(cause, known) for known in row if known), number, place)
+            for number, cause in enumerate(causes)
+            for place, row in enumerate(rows)
+        ]
+        waiting = dict(enumerate(causes))
+        for overlap, number, place in sorted(overlaps, key=lambda entry: -entry[0]):
+            if overlap >= _LEAST_OVERLAP and number in waiting and not rows[place][column]:
+                rows[place][column] = waiting.pop(number)
+        for cause in waiting.values():
+            rows.append([cause if each == column else None for each in range(len(runs))])
+    return rows
+
+
+def _overlap(one: CauseFigures, another: CauseFigures) -> float:
+    """The geometric mean, since a broad rule covers the examples of many other causes."""
+    return float(np.sqrt(_covered(one, another) * _covered(another, one)))
+
+
+def _covered(cause: CauseFigures, by: CauseFigures) -> float:
+    with located("examples"):
+        examples = convert(cause.get("examples"), tuple[Mapping[str, float], ...])
+    table = np.array([[x.get(name, np.nan) for name in FEATURES] for x in examples])
+    return float(read_rule(by.get("rule")).covers(table).mean()) if examples else 0.0

@@ -1,0 +1,47 @@
+"""Sentences on causes, and the names of the victim's actions."""
+
+from collections.abc import Sequence
+
+from tether.driving.handling import Handling
+from tether.store.summary import MistakeName
+from tether.stresstest.causes.forecast import Mistake
+from tether.stresstest.causes.rules import CauseRule
+
+MISTAKE_NAMES: dict[Mistake, MistakeName] = {
+    Mistake.DRIVES_ON: "drives on",
+    Mistake.CHANGES_LANE: "changes lane",
+    Mistake.KEEPS_LANE: "keeps lane",
+}
+_DOES = {
+    Mistake.DRIVES_ON: "does not slow for",
+    Mistake.CHANGES_LANE: "changes lane into",
+    Mistake.KEEPS_LANE: "does not steer round",
+}
+_NOTICEABLE_M_S2 = 1.0
+
+
+def describe_cause(rule: CauseRule, mistakes: Sequence[Mistake]) -> str:
+    acts = [_DOES[mistake] for mistake in mistakes]
+    does = acts[0] if len(acts) == 1 else ", or ".join(acts) + ","
+    *first, last = [str(condition) for condition in rule.stated] or [""]
+    if not last:
+        return f"The victim {does} a car in its way, under no particular condition."
+    return f"The victim {does} a car when {', '.join(first)}{' and ' * bool(first)}{last}."
+
+
+def describe_repair(change: str, right: int, probed: int) -> str:
+    return f"In {right} of {probed} of these mistakes, the victim does right if {change}."
+
+
+def describe_action(side: float, acceleration: float) -> str:
+    if side:
+        return f"changes lane to the {'left' if side < 0 else 'right'}"
+    if abs(acceleration) < _NOTICEABLE_M_S2:
+        return "keeps its lane and speed"
+    return "slows" if acceleration < 0 else "speeds up"
+
+
+def possible_actions(handling: Handling) -> list[tuple[float, float]]:
+    """A side and an acceleration for each that `describe_action` tells apart."""
+    paces = dict.fromkeys((-handling.braking, 0.0, handling.braking))
+    return [*((0.0, pace) for pace in paces), *[(-1.0, 0.0), (1.0, 0.0)] * handling.steers]
