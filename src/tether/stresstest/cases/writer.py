@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tether.driving.trajectory import Trajectory
 from tether.store.files import write_atomically
@@ -105,8 +105,10 @@ class CaseWriter:
             "unrepeatable_cases": len(candidates) - len(rest) - len(late_shown),
             "kinds": entries[: len(kinds)],
             "too_late": entries[len(kinds) : len(kinds) + len(late_shown)],
-            **self.causes.summary(lambda one: entries[places[id(one.concrete)]]),
         }
+        figures |= cast(
+            CasesSummary, self.causes.summary(lambda x: entries[places[id(x.concrete)]])
+        )
         replays = enumerate(replay_cases(self._runner, cases), 1)
         return Findings(
             figures,
