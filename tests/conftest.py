@@ -18,6 +18,8 @@ os.environ.setdefault(
     * metadata.version("jaxlib").startswith("0.10."),
 )
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+# On a GPU, the first of the suite's processes would otherwise leave no memory for the others.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every subprocess would parse JAX anew.
 gc.set_threshold(100_000, 50, 100)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore Ctrl-C.

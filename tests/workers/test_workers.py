@@ -1,5 +1,6 @@
 """Copies of an ordinary environment in worker processes."""
 
+import contextlib
 import functools
 import os
 import signal
@@ -18,6 +19,7 @@ from tether.adapters import vec_env
 from tether.cli import main
 from tether.errors import InputError, RunStopped
 from tether.training.tasks.opening import HostEnvConfig, open_task
+from tether.workers.pool import WorkerConfig, WorkerPool
 
 from support.faults import Walk, slow
 from support.hosting import hosted, roll
@@ -58,6 +60,19 @@ def test_a_worker_that_fails_is_reported_and_leaves_no_process(fault, message, t
     with pytest.raises(RunStopped, match=message):
         roll(env, 12)
     assert_all_have_gone(tmp_path)
+
+
+@pytest.mark.parametrize("platforms", ["", "cuda"])
+def test_a_worker_leaves_the_gpu_alone(platforms, monkeypatch):
+    def make():
+        import jax
+
+        return {"allowed": jax.config.jax_platforms, "used": jax.default_backend()}
+
+    monkeypatch.setenv("JAX_PLATFORMS", platforms)
+    with contextlib.closing(WorkerPool([make], WorkerConfig(1), "task")) as pool:
+        assert pool.ask("copy", [()]) == [{"allowed": "cpu", "used": "cpu"}]
+    assert os.environ["JAX_PLATFORMS"] == platforms
 
 
 def test_a_hung_worker_goes_when_its_parent_is_killed(tmp_path):

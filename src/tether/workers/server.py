@@ -17,6 +17,8 @@ class WorkerServer:
     """Holds a worker's object. The first message is the function that makes it."""
 
     def __init__(self) -> None:
+        # Or JAX would claim three quarters of a GPU's memory in each worker that loads it.
+        os.environ["JAX_PLATFORMS"] = "cpu"
         self._held: object = None
 
     def answer(self, message: bytes) -> bytes:
