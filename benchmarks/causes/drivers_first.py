@@ -1,5 +1,7 @@
 """The faulty drivers that were written before the analysis of causes."""
 
+import junction_bugs
+import junctions
 import straight
 from variants import Driver, define
 
@@ -18,4 +20,20 @@ DRIVERS = define(
         new_bug=straight.SwervesRight,
     ),
     Driver("StraightOne", straight.Straight, (straight.FarMerger,), new_bug=straight.BlindSpot),
+    Driver(
+        "IntersectionThree",
+        junctions.Intersection,
+        (
+            junction_bugs.DropsFastCarsFromTheLeft,
+            junction_bugs.ExpectsOncomingToWait,
+            junction_bugs.ForgetsStandingCars,
+        ),
+        new_bug=junction_bugs.FixedGap,
+    ),
+    Driver(
+        "RoundaboutTwo",
+        junctions.Roundabout,
+        (junction_bugs.FixedGap, junction_bugs.LooksStraightAhead),
+        new_bug=junction_bugs.ForgetsStandingCars,
+    ),
 )
