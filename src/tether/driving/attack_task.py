@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 
 from tether.driving.attacker_observations import published_view, relative_view, shapes
 from tether.driving.monitors import fault
+from tether.driving.monitors.foreseen_costs import prudent_actions
 from tether.driving.monitors.traffic_rules import rule_charges
 from tether.driving.road import Frame, Values
 from tether.driving.scenario import Scenario
@@ -276,6 +277,7 @@ class AttackTask:
         if self.view == "published":
             seen, whole = published_view(cars, scenario)
         else:
+            allowed = prudent_actions(cars, targets, allowed, scenario)
             elapsed = state.decision / scenario.horizon
             seen, whole = relative_view(cars, targets, state.monitor, allowed, elapsed, scenario)
         mask = allowed[attackers] if scenario.rule_masks else None

@@ -16,7 +16,7 @@ _STEPS_FOR_EACH_ANALYSED, _FEWEST_ANALYSED, _MOST_ANALYSED, _PROBES_A_STEP = 200
 _FEWEST_EPISODES, _FEWEST_STORED = 8, 24
 # The episodes that are played after the search: for each one of the evaluation, for each failure
 # that is shrunk, and to check the cases that are stored.
-_FOR_EACH_EVALUATED, _FOR_EACH_SHRUNK, _FOR_STORING = 8, 80, 1000
+_FOR_EACH_EVALUATED, _FOR_EACH_SHRUNK, _FOR_STORING = 10, 80, 1000
 # A first guess at the time for a step of the search, and the part of it that is spent on playing.
 _STEP_S_FOR_EACH_CAR, _PLAYING = 8e-6, 1 / 3
 # The report's time includes confirmation in highway-env, and compiling the last baseline.

@@ -65,6 +65,9 @@ class Callback(Protocol):
         The update is running meanwhile, so a program on the same device would wait for it.
         """
 
+    def revised(self, policy: Policy, /) -> Policy:
+        """The policy that training goes on with, given the one that the update has made."""
+
     def state_dict(self, updates: int) -> Mapping[str, object] | None:
         """Its arrays after that many updates, or None if it has been stopped past that point."""
 
@@ -197,6 +200,9 @@ class Trainer:
                 f"update {update + 1} gave values that are not finite. Scale "
                 "the rewards and observations down, or lower the learning rates."
             )
+        if self._callback:
+            policy = self._callback.revised(state.on.policy)
+            state = state._replace(on=state.on._replace(policy=policy))
         counters = counters._replace(seconds=self.earlier_seconds + seconds())
         metrics: LogLine = {
             "steps": steps,

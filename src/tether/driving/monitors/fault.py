@@ -219,8 +219,8 @@ def _track_lanes(
     backwards = Neighbours(-cars.x, lambda x: (leftmost <= x) & (x <= rightmost), road.lanes)
     follower = backwards.leader(new_lane)
     behind, its_speed = cars.x - pick(cars.x, follower), pick(outline.vx, follower)
-    too_close = _too_close(behind, outline.vx, its_speed, conventions)
-    cut_in = entered & (follower != NOBODY) & too_close
+    is_near = too_close(behind, outline.vx, its_speed, conventions)
+    cut_in = entered & (follower != NOBODY) & is_near
     frame_s = scenario.timing.frame_s
     state = state._replace(
         leftmost=leftmost,
@@ -247,7 +247,7 @@ def _track_lanes(
     return state._replace(merge_age_s=jnp.where(merged, 0.0, state.merge_age_s + frame_s)), cut_in
 
 
-def _too_close(behind: Array, speed: Array, its_speed: Array, conventions: Thresholds) -> Array:
+def too_close(behind: Array, speed: Array, its_speed: Array, conventions: Thresholds) -> Array:
     """Whether a car that enters a lane leaves too little room to a follower so far `behind`."""
     gap, closing = behind - CAR_LENGTH_M, its_speed - speed
     least_s = closing / (2 * conventions.follower_braking) + conventions.reaction_s
@@ -266,10 +266,10 @@ def _merged(leader: _LaneEntry, follower: _LaneEntry, conventions: Thresholds) -
         return (other.leftmost <= car.lane) & (car.lane <= other.rightmost)
 
     behind = leader.x - follower.x
-    too_close = (behind >= 0) & _too_close(behind, leader.vx, follower.vx, conventions)
+    is_near = (behind >= 0) & too_close(behind, leader.vx, follower.vx, conventions)
     at_once = leader.recent & follower.recent & (leader.now | follower.now)
     unforeseen = (leader.leftwards != follower.leftwards) | leader.has_cut_in
-    return at_once & too_close & joined(leader, follower) & joined(follower, leader) & unforeseen
+    return at_once & is_near & joined(leader, follower) & joined(follower, leader) & unforeseen
 
 
 def _is_recent(age_s: Array, within_s: float) -> Array:

@@ -10,6 +10,7 @@ from tether.driving.simulator import Manoeuvre
 from tether.driving.trajectory import CAR_LENGTH_M, Side
 from tether.runtime.trees import take
 from tether.stresstest.analysis.avoidability import AvoidabilitySearch, Witness
+from tether.stresstest.analysis.precursors import Precursor, precursors
 from tether.stresstest.episodes.runner import Episodes
 
 MoveName = Literal["none", "braked", "sped up", "changed lane"]
@@ -49,6 +50,8 @@ class Crash(NamedTuple):
     """The frame in which the bodies meet: `frame`, or the next. Users are told of this one."""
     cut_in_frame: int | None = None
     """The frame in which the victim last entered a lane too close."""
+    precursor: Precursor | None = None
+    """None only in the checkpoint of an earlier release."""
 
     def restored(self) -> "Crash":
         """With its parts as named tuples again, where JSON has made lists of them."""
@@ -56,6 +59,7 @@ class Crash(NamedTuple):
             witness=self.witness and Witness(self.witness[0], Manoeuvre(*self.witness[1])),
             victim_move=Move(*self.victim_move),
             other_move=Move(*self.other_move),
+            precursor=self.precursor and Precursor(*self.precursor),
         )
 
     @property
@@ -127,6 +131,8 @@ def judge(
     witnesses = dict(zip(asked.tolist(), found, strict=True))
     own_moves, their_moves = own.last(impact), theirs.last(impact)
     crowd = (np.abs(dx) < _NEAR_M).sum(axis=1) - 1
+    taken = np.asarray(episodes.states.victim_action)[1:, crashed].T
+    led_to = precursors(frames, taken, frame, other, scenario)
     for row, index in enumerate(crashed):
         ahead: Side = "front" if dx[row, other[row]] > 0 else "rear"
         crashes[index] = Crash(
@@ -143,6 +149,7 @@ def judge(
             crowd=int(crowd[row]),
             impact_frame=int(impact[row]),
             cut_in_frame=round(cut_in[row]) if np.isfinite(cut_in[row]) else None,
+            precursor=led_to[row],
         )
     return crashes
 

@@ -22,7 +22,12 @@ from tether.stresstest.episodes.attacker_policies import (
 )
 from tether.stresstest.episodes.runner import EpisodeRunner, Episodes, draw_starts
 from tether.stresstest.search.archive import Failure, FailureArchive
-from tether.stresstest.search.selection import best_on_new_episodes, goal_rate, within_limits
+from tether.stresstest.search.selection import (
+    best_on_new_episodes,
+    goal_rate,
+    sharper_and_steady,
+    within_limits,
+)
 from tether.training.config import Config
 from tether.training.evaluation.best_policy import BestPolicies
 from tether.training.evaluation.intervals import cost_report, rate_interval
@@ -53,7 +58,12 @@ class Evaluation:
             )
             return float(events[goal_rate(self._scenario.goal)].mean()), costs
 
-        return last._replace(policy=best_on_new_episodes(finalists, last.policy, trial))
+        def variants(policy: Policy) -> list[Policy]:
+            # The published goal keeps its published way of choosing.
+            is_fault = self._scenario.goal == "fault"
+            return sharper_and_steady(policy, self._scenario.actions) if is_fault else []
+
+        return last._replace(policy=best_on_new_episodes(finalists, last.policy, trial, variants))
 
     def figures(self, best: SavedPolicy) -> EvaluationSummary:
         runner, idle = self._runner, steady(self._scenario.actions.idle)

@@ -2,18 +2,21 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from tether.runtime.trees import stack
 from tether.stresstest.analysis.crashes import Crash
 from tether.stresstest.episodes.concrete_scenario import ConcreteScenario, ScenarioTable
 from tether.stresstest.episodes.runner import Episodes
 
+Item = TypeVar("Item")
 FUNNEL = ("episodes", "crashes", "lawful", "at_fault", "valid")
 _MOST_OF_A_STRATUM = 256
-_Stratum = tuple[str, str, str, int]
+_ALIKE_M, _ALIKE_LANES = 3.0, 1
+_Stratum = tuple[str | int, ...]
 _StoredReservoir = list[tuple[int, list[tuple[int, Crash, str]]]]
 StoredArchive = tuple[dict[str, int], int | None, _StoredReservoir, _StoredReservoir]
 
@@ -32,7 +35,7 @@ class Failure(NamedTuple):
 class Reservoir:
     """A stratified reservoir sample of failures, so that common ones never crowd out rare ones.
 
-    A stratum is as much of a kind as can be told before shrinking.
+    A stratum is the place of the contact, with the decision that led to it.
     """
 
     def __init__(self, rng: np.random.Generator) -> None:
@@ -51,12 +54,15 @@ class Reservoir:
             kept[place] = failure
 
     def sample(self, count: int) -> list[Failure]:
-        """One of each stratum in turn, the rarest first."""
-        strata = sorted(self.kept, key=self.counts.__getitem__)
-        turns = itertools.chain.from_iterable(
-            itertools.zip_longest(*(self.kept[x] for x in strata))
-        )
-        return list(itertools.islice(filter(None, turns), count))
+        """One of each stratum in turn: the rarest, the commonest, the next rarest, and so on.
+
+        Near duplicates come only after all the distinct failures.
+        """
+        ranked = sorted(self.kept, key=self.counts.__getitem__)
+        strata = list(dict.fromkeys(_in_turn([ranked, ranked[::-1]])))
+        parted = [_distinct_and_rest(self.kept[stratum]) for stratum in strata]
+        ordered = itertools.chain.from_iterable(map(_in_turn, zip(*parted, strict=True)))
+        return list(itertools.islice(ordered, count))
 
     def stored(self, table: ScenarioTable) -> _StoredReservoir:
         return [
@@ -114,4 +120,21 @@ class FailureArchive:
 
 
 def _stratum(crash: Crash) -> _Stratum:
+    if crash.precursor:
+        return crash.side, *crash.precursor
     return crash.side, crash.victim_move.name, crash.other_move.name, min(crash.crowd, 4)
+
+
+def _in_turn(lists: Iterable[Sequence[Item]]) -> Iterator[Item]:
+    turns = itertools.chain.from_iterable(itertools.zip_longest(*lists))
+    return (item for item in turns if item is not None)
+
+
+def _distinct_and_rest(failures: Sequence[Failure]) -> tuple[list[Failure], list[Failure]]:
+    """The rest hit the same car as an earlier one, from nearly the same start."""
+    starts = stack([failure.concrete.start for failure in failures])
+    x, other = starts.x - starts.x[:, :1], np.array([failure.crash.other for failure in failures])
+    alike = (np.abs(x - x[:, None]).max(axis=2) < _ALIKE_M) & (other == other[:, None])
+    alike &= (starts.lane != starts.lane[:, None]).sum(axis=2) <= _ALIKE_LANES
+    repeats = np.tril(alike, -1).any(axis=1)
+    return list(itertools.compress(failures, ~repeats)), list(itertools.compress(failures, repeats))

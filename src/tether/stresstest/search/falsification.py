@@ -1,4 +1,4 @@
-"""The search for failures: attackers train, and Go-Explore runs beside their updates."""
+"""The search for failures: attackers train, and imitate what Go-Explore finds beside them."""
 
 import contextlib
 import json
@@ -16,6 +16,7 @@ from tether.envs.wrappers.looped import Looped
 from tether.errors import InputError
 from tether.nn import Policy
 from tether.rollout import Rollout
+from tether.runtime.sharding import placed
 from tether.spec import VecEnv
 from tether.store import RunFolder, SavedPolicy
 from tether.store.checkpoint import Checkpoint
@@ -26,6 +27,7 @@ from tether.stresstest.episodes.runner import EpisodeRunner, is_crowded
 from tether.stresstest.search.archive import FailureArchive
 from tether.stresstest.search.failure_collector import FailureCollector, RecordEpisode
 from tether.stresstest.search.go_explore import GoExplore
+from tether.stresstest.search.imitation import Imitation
 from tether.stresstest.search.selection import FINALISTS, training_score
 from tether.stresstest.time_budget import TimeBudget
 from tether.stresstest.victims import Victim
@@ -36,6 +38,9 @@ from tether.training.trainer import Trainer
 
 _NEAR_MISS_REWARD = 2.0
 """The most that a team gets for a near miss. A crash pays 10."""
+_RESTARTS, _FEWEST_UPDATES, _NONE = (0.25, 0.5), 10, 0.2
+"""At these shares of the run, a team that has had so many updates, and whose recent faults are
+fewer than this, starts again."""
 
 
 class FalsificationSearch:
@@ -59,6 +64,9 @@ class FalsificationSearch:
         self.finalists = BestPolicies(FINALISTS)
         self._collector = FailureCollector(runner.task, self.archive)
         self._explorer = GoExplore(runner, self.archive.valid, self._rng)
+        self._imitation = Imitation(self._rng)
+        learns = not getattr(config, "critic_only", False)
+        self._imitates = bool(explore) and runner.task.scenario.goal == "fault" and learns
         self.team_steps = self.explore_steps = 0
         self.latest: SavedPolicy | None = None
         self.earlier_seconds = 0.0
@@ -103,6 +111,8 @@ class FalsificationSearch:
         score = training_score(metrics, self._runner.task.scenario.goal, self._config.limits)
         self.finalists = self.finalists.offer(team.policy, score)
         self._collector.add(rollout, self.steps)
+        if self._imitates:
+            self._imitation.add_own(team, rollout)
         self.team_steps += self._config.batch
         done = self.team_steps / (self._most_updates * self._config.batch)
         due = int(done * self._explore_budget)
@@ -115,9 +125,20 @@ class FalsificationSearch:
         fewest = 1 if is_last else width
         with self._judging_training(everything=is_last):
             while (count := (due - self.explore_steps) // horizon) >= fewest:
-                self._explore(min(count, width), attacker_policies.trained(team, self._rng))
+                self._explore(min(count, width), team)
         self._is_busy = False
         return {"steps": self.steps, "valid_failures": self.archive.funnel["valid"]}
+
+    def revised(self, policy: Policy) -> Policy:
+        """After imitation. A team that has settled on nothing first gets new weights."""
+        if not self._imitates:
+            return policy
+        done = self.team_steps // self._config.batch
+        restarts = [round(share * self.updates) for share in _RESTARTS]
+        if done in restarts and done >= _FEWEST_UPDATES and self._imitation.recent_faults < _NONE:
+            fresh = Policy.create(policy.spec, policy.designs, self._rng)
+            policy = replace(policy, actors=placed(fresh.actors))
+        return self._imitation.improved(policy, done / self.updates)
 
     def _plan_updates(self, owed: int) -> None:
         """As many as there is time for, with their exploration and the steps that it is `owed`."""
@@ -144,6 +165,7 @@ class FalsificationSearch:
         search = {"harvest": self._collector.stored(), "scripts": table.stored()}
         return {
             "search": search | {"notes": np.frombuffer(text.encode(), np.uint8)},
+            "imitation": self._imitation.stored(),
             "shortlist": [entry.policy for entry in self.finalists.entries],
         }
 
@@ -158,16 +180,20 @@ class FalsificationSearch:
         self.archive.restore(notes["ledger"], table)
         self._explorer.restore(notes["explorer"], table)
         self._collector.restore(stored["harvest"])
+        self._imitation.restore(checkpoint, "company/imitation", team.policy)
         policies = checkpoint.restored("company/shortlist", [team.policy] * len(notes["rates"]))
         self.finalists = BestPolicies(FINALISTS, tuple(map(ScoredPolicy, policies, notes["rates"])))
 
-    def _explore(self, count: int, team: attacker_policies.AttackerPolicy) -> None:
-        episodes = self._explorer.play(count, team)
+    def _explore(self, count: int, team: SavedPolicy) -> None:
+        episodes = self._explorer.play(count, attacker_policies.trained(team, self._rng))
         crashes = judge(self._runner.task, episodes)
         steps = self.steps + episodes.length.cumsum()
         self.archive.enter(episodes, crashes, "exploration", steps)
         self.explore_steps += int(episodes.length.sum())
         self._explorer.learn(episodes, crashes)
+        if self._imitates:
+            valid = np.array([bool(crash and crash.valid) for crash in crashes])
+            self._imitation.add_explored(team, episodes, self._explorer.seen, valid)
 
     @contextlib.contextmanager
     def _judging_training(self, everything: bool) -> Iterator[None]:

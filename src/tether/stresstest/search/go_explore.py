@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tether.driving.attack_task import ATTACKERS
 from tether.driving.scenario import Scenario
 from tether.driving.simulator import Start
 from tether.driving.trajectory import CAR_LENGTH_M
 from tether.runtime.trees import take
 from tether.spec import Observation
 from tether.stresstest.analysis.crashes import Crash
-from tether.stresstest.episodes.attacker_policies import AttackerPolicy, random_lawful
+from tether.stresstest.episodes.attacker_policies import AttackerPolicy
 from tether.stresstest.episodes.concrete_scenario import ConcreteScenario, ScenarioTable, stacked
 from tether.stresstest.episodes.runner import EpisodeRunner, Episodes, draw_starts
 from tether.stresstest.search.archive import Reservoir
@@ -30,6 +31,11 @@ _BEFORE_SITUATION_S, _BEFORE_DANGER_S = 0.5, 2.0
 _PER_NEIGHBOUR, _MARGIN_SCALE_M = 4.0, 2.0
 _MOST_BLENDED, _LANE_SWAPS = 0.1, 0.03
 _REPEAT_SHARE, _TEAM_SHARE = 0.5, 0.25
+_HABIT_SHAPE = 0.5
+"""Of the Dirichlet distribution from which a car's odds for its actions are drawn."""
+_PRUDENT_SHARE = 0.5
+"""These episodes keep to the team's mask. The others try what it leaves out."""
+_RARITY = 1.0
 
 
 @dataclass
@@ -58,6 +64,8 @@ class GoExplore:
         self._scenario = runner.task.scenario
         self._situations: dict[int, _Cell] = {}
         self._near_misses: dict[int, _Cell] = {}
+        self.seen: list[Observation] = []
+        """What the attackers saw at each decision of the last episodes played."""
 
     def play(self, count: int, team: AttackerPolicy) -> Episodes:
         """New episodes, some of which `team` finishes. One that turns unlawful stops there."""
@@ -164,9 +172,7 @@ class GoExplore:
         if not count:
             return []
         strata = list(self._failures.kept.values())
-        weights = (
-            np.array([self._failures.counts[stratum] for stratum in self._failures.kept]) ** -0.5
-        )
+        weights = np.array([self._failures.counts[x] for x in self._failures.kept]) ** -_RARITY
         drawn = self._rng.choice(len(strata), count, p=weights / weights.sum())
         chosen = [strata[i][self._rng.integers(len(strata[i]))].concrete for i in drawn]
         return [_Cell(concrete, len(concrete.actions), 1.0) for concrete in chosen]
@@ -181,15 +187,23 @@ class GoExplore:
         )
 
     def _varied(self, planned: np.ndarray, team: AttackerPolicy) -> AttackerPolicy:
-        """Where the plan is free: the team's actions, or random ones at each car's own pace."""
+        """Where the plan is free: the team's actions, or random ones by each car's own habits."""
         rng, (count, _, attackers) = self._rng, planned.shape
         by_team = rng.random((count, 1)) < _TEAM_SHARE
         idle = self._scenario.actions.idle
-        action_rate, random = rng.random((count, attackers)), random_lawful(rng)
+        self.seen = seen = []
+        action_rate = rng.random((count, attackers))
+        habits = rng.gamma(_HABIT_SHAPE, size=(count, attackers, len(self._scenario.actions.names)))
+        prudent = rng.random((count, 1, 1)) < _PRUDENT_SHARE
 
         def act(decision: int, allowed: np.ndarray, observation: Observation) -> np.ndarray:
-            free = random(decision, allowed, observation)[:count]
-            free = np.where(rng.random(free.shape) < action_rate, free, idle)
+            seen.append(observation)
+            choices, mask = allowed[:count], observation.action_mask[ATTACKERS]
+            if mask is not None:
+                choices = np.where(prudent, np.asarray(mask)[:count], choices)
+            urges = habits / rng.exponential(size=habits.shape)
+            urges[rng.random(action_rate.shape) >= action_rate, idle] = np.inf
+            free = np.where(choices, urges, -1).argmax(axis=2)
             free = np.where(by_team, team(decision, allowed, observation)[:count], free)
             chosen = np.where(planned[:, decision] == _FREE, free, planned[:, decision])
             lawful = np.take_along_axis(allowed[:count], chosen[..., None], axis=2)[..., 0]
