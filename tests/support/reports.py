@@ -96,6 +96,67 @@ def finding(line, **changes):
     } | changes
 
 
+def car(role, x, y, speed, heading=0.0):
+    return {"role": role, "x": x, "y": y, "heading": heading, "speed": speed}
+
+
+def cause(number, low=7.0, high=None, line=1, **changes):
+    """The victim of `trajectory` does not slow for a car that is `low` to `high` m/s slower."""
+    cars = [car("victim", 250, 4, 25), car("other", 265, 4, 20), car("third", 230, 0, 25)]
+    slower = {"feature": "slower_m_s", "low": low, "high": high}
+    ahead = {"feature": "ahead_m", "low": None, "high": 40.0}
+    return {
+        "id": f"C{number}",
+        "description": f"The victim does not slow for a car that is {low:g} m/s slower.",
+        "mistakes": ["drives on"],
+        "rule": [
+            slower | {"text": "that car is much slower"},
+            ahead | {"text": "that car is near"},
+            {"feature": "cars", "low": 1, "high": None, "text": "the victim sees a car"},
+        ],
+        "repair": "In 9 of 10 of these mistakes, the victim does right if that car is faster.",
+        "failures": 30,
+        "share": 0.3,
+        "team_share": 0.75,
+        "closing_speed": 9.0,
+        "worst_closing_speed": 12.5,
+        "precision": 0.95,
+        "precision_interval": wilson(0.95, 200),
+        "tested": 200,
+        "outside_rate": 0.04,
+        "boundary": {
+            "x": slower | {"label": "closing speed", "unit": "m/s"},
+            "y": ahead | {"label": "distance ahead", "unit": "m"},
+            "points": [
+                [x, y, low <= x and y <= 40] for x in range(0, 21, 2) for y in range(10, 61, 10)
+            ],
+        },
+        "examples": [{"slower_m_s": low + n / 4, "ahead_m": 20.0, "cars": 2.0} for n in range(4)],
+        "kinds": [finding(line)["kind"]],
+        "smallest": finding(line),
+        "mistake": {
+            "decision": 6,
+            "time_s": 6.0,
+            "action": "speeds up",
+            "safe": ["slows", "changes lane to the right"],
+            "cars": cars,
+            "nearest": {
+                "change": "that car is 8 m further ahead",
+                "action": "slows",
+                "cars": [cars[0], cars[1] | {"x": 273}, cars[2], car("third", 400, 8, 25)],
+            },
+        },
+    } | changes
+
+
+def analysis(*causes, failures=40, reason=None):
+    """The keys of a summary that hold its causes. `failures` are unexplained."""
+    total = failures + sum(each["failures"] for each in causes)
+    share, team_share = failures / (total or 1), 0.25 if failures else None
+    rest = {"failures": failures, "share": share, "team_share": team_share, "reason": reason}
+    return {"causes": list(causes), "unexplained": rest}
+
+
 def cost(mean, limit):
     return {
         "limit": limit,

@@ -6,22 +6,25 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from tether.cli.training_output import plain_table, show_costs
 from tether.errors import printable
-from tether.report import own_env
+from tether.report import causes, own_env
 from tether.report.cards import Category, findings, leading_finding
-from tether.report.formatting import count, number, percent, team_name
+from tether.report.formatting import count, number, percent, percent_range, team_name
 from tether.report.headline import campaign_headline, overall_verdict
 from tether.report.rates import episodes_of, in_own_env, teams
 from tether.store.folder import CASES, CONFIG, FINDINGS, REPORT
 from tether.store.summary import (
     CampaignSummary,
+    Cause,
     GroupSummary,
     RateName,
     StressSummary,
     SweepSummary,
+    Unexplained,
 )
 from tether.stresstest.api import StressResult
 from tether.stresstest.gate import GateTally, Outcome
@@ -51,6 +54,9 @@ def show_stress(
     if summary["goal"] == "crash":
         columns = {"crash_rate": "any crash", "clean_crash_rate": "clean crash"}
         columns["valid_failure_rate"] = "valid"
+    if verdict.causes:
+        screen.print(f"\n{verdict.causes}", style="bold")
+        _show_causes(screen, summary)
     screen.print(f"\n{verdict.headline}", style="bold")
     if conditions := summary.get("conditions"):
         screen.print(f"Tested on {printable(conditions)}.")
@@ -184,6 +190,40 @@ def show_comparison(comparison: Mapping[str, Any], out: TextIO) -> None:
 
 def show_export(files: Sequence[Path], out: TextIO) -> None:
     console(out).print(f"Wrote {count(len(files), 'scenario')} to {printable(files[0].parent)}.")
+
+
+def _show_causes(screen: Console, summary: StressSummary) -> None:
+    team, table = causes.best_team(summary), Table.grid(padding=(1, 2, 0, 0))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+
+    def shares(group: Cause | Unexplained) -> str:
+        of_team = f"{percent(group['team_share'])} of the {team}'s failures, and "
+        of_all = f"{percent(group['share'])} of the {causes.analysed_failures(summary):,} analysed."
+        return of_team + of_all if group["team_share"] else of_all
+
+    for cause in summary.get("causes", ()):
+        smallest, outside = cause["smallest"], cause["outside_rate"]
+        lines = (
+            f"Share: {shares(cause)} {causes.missed_by_team(cause, team)}",
+            f"Severity: closing at {cause['closing_speed']:.1f} m/s, and at worst at "
+            f"{cause['worst_closing_speed']:.1f} m/s.",
+            f"Precision: {percent(cause['precision'])} "
+            f"({percent_range(cause['precision_interval'])}) in "
+            f"{count(cause['tested'], 'fresh situation')}"
+            + ("." if outside is None else f"; {percent(outside)} just outside the rule."),
+            *causes.doubts(cause),
+            *filter(None, [cause["repair"]]),
+            f"Smallest case: line {smallest['line']} of {CASES}."
+            + " It did not recur in highway-env." * (smallest["confirmed"] is False),
+        )
+        details = "".join(f"\n{printable(line).strip()}" for line in lines)
+        rule = Text.assemble((printable(cause["description"]), "bold"), details)
+        table.add_row(_text(cause["id"]), rule)
+    if (rest := summary.get("unexplained")) and rest["failures"]:
+        table.add_row("?", Text(f"Unexplained: {shares(rest)} No rule fits them."))
+    screen.print()
+    screen.print(table, soft_wrap=False)
 
 
 def _show_comparison(screen: Console, comparison: own_env.Comparison) -> None:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from tether.driving.trajectory import Trajectory
+from tether.report.formatting import clip
 
 if TYPE_CHECKING:  # Importing `tether.store` loads JAX.
-    from tether.store.summary import Finding, StressSummary
+    from tether.store.summary import Cause, Finding, StressSummary
 
 Category = Literal["kinds", "too_late", "off_road", "needless_braking"]
 """The key of the summary that lists a finding."""
@@ -43,10 +44,12 @@ class Card:
     rank: str
     title: str
     finding: Finding
-    category: Category
+    category: Category | Literal["causes"]
     trajectory: Trajectory | None
     animation_left_out: bool = False
     html: str = ""
+    cause: Cause | None = None
+    """The one whose smallest case this is."""
 
 
 def findings(summary: StressSummary) -> dict[Category, list[Finding]]:
@@ -55,7 +58,7 @@ def findings(summary: StressSummary) -> dict[Category, list[Finding]]:
 
 
 def leading_finding(summary: StressSummary) -> Finding | None:
-    """The finding on the report's first screen."""
+    """The worst finding. A report without causes shows it on its first screen."""
     return next((own[0] for own in findings(summary).values() if own), None)
 
 
@@ -67,8 +70,16 @@ def make_cards(summary: StressSummary, trajectories: Mapping[int, Trajectory]) -
         title = _INCIDENTS.get(category) or _title(finding, trajectory)
         return Card(f"{anchor}-{n}", f"{letter}{n}", title, finding, category, trajectory)
 
+    def of_cause(n: int, cause: Cause) -> Card:
+        finding, rank = cause["smallest"], clip(cause["id"], 12)
+        trajectory = trajectories.get(finding["line"])
+        return Card(f"cause-{n}", rank, "", finding, "causes", trajectory, cause=cause)
+
     listed = findings(summary).items()
-    return [card(category, n, x) for category, own in listed for n, x in enumerate(own, 1)]
+    return [
+        *(of_cause(n, cause) for n, cause in enumerate(summary.get("causes", ()), 1)),
+        *(card(category, n, x) for category, own in listed for n, x in enumerate(own, 1)),
+    ]
 
 
 def _title(finding: Finding, trajectory: Trajectory | None) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from tether.report import own_env
+from tether.report.causes import causes_headline, why_no_causes
 from tether.report.formatting import count, number, percent, percent_range, team_name
 from tether.report.rates import CLEAN, FAULT, LITTLE, VALID, in_own_env, teams, worst_rate
 
@@ -41,6 +42,8 @@ class Verdict:
     headline: str
     evidence: str
     cautions: tuple[str, ...]
+    causes: str
+    """How many causes were found, which is said before the headline. Empty if none were."""
 
 
 def overall_verdict(summary: StressSummary) -> Verdict:
@@ -58,7 +61,7 @@ def overall_verdict(summary: StressSummary) -> Verdict:
     nothing = "Nothing found before the stop" if summary["interrupted"] else "No failure found"
     label = {"bad": "Not safe in this test", "warn": "Needs a look", "plain": nothing}[tone]
     words = " ".join([*headline, *_sweep(summary)]), " ".join(evidence)
-    return Verdict(tone, label, *words, tuple(_cautions(summary)))
+    return Verdict(tone, label, *words, tuple(_cautions(summary)), causes_headline(summary))
 
 
 def campaign_headline(summary: CampaignSummary) -> str:
@@ -216,12 +219,14 @@ def _cautions(summary: StressSummary) -> Iterator[str]:
         yield from own_env.cautions(summary)
     if summary["interrupted"]:
         yield "The search was interrupted. A full run may find more."
+    if unexplained := why_no_causes(summary):
+        yield unexplained
     if not summary["limits_met"] and summary["episodes"]:
         lawful = " Each valid failure is still lawful by itself."
         best = team_name("trained", in_own_env(summary))
         yield (
-            f"No {best} team kept within its limits, so the {best} rates are of one that broke "
-            f"them.{lawful if summary['valid_failures'] else ''}"
+            f"The chosen team went over its limits in the evaluation, so the {best} rates are of "
+            f"one that broke them.{lawful if summary['valid_failures'] else ''}"
         )
     if (
         (level := _failing_level(summary))

@@ -14,7 +14,7 @@ import jinja2
 from markupsafe import Markup
 
 from tether.driving.trajectory import Trajectory
-from tether.report import formatting, own_env, stills, trajectory_json
+from tether.report import cause_figures, causes, formatting, own_env, stills, trajectory_json
 from tether.report.cards import Card, findings, fit_cards, make_cards
 from tether.report.curves import learning_plots, sweep_plot
 from tether.report.headline import campaign_headline, overall_verdict
@@ -28,8 +28,9 @@ MOST_BYTES = 5_000_000
 _RESERVE_BYTES = 150_000
 # With these, everything but the cards is bounded. The longest text holds any path that Linux can.
 _MOST_CHARACTERS, _MOST_SETTINGS, _MOST_COSTS, _MOST_LEVELS = 5000, 300, 8, 64
+_MOST_CAUSES_LISTED = 12
 
-_STYLES = ("page.css", "figures.css", "findings.css", "print.css")
+_STYLES = ("page.css", "figures.css", "findings.css", "causes.css", "print.css")
 _SCRIPTS = ("trajectory.js", "road.js", "player.js", "page.js")
 
 
@@ -45,19 +46,27 @@ def render_report(
 
     `summary`, `settings` and `metrics` are what summary.json, config.json and metrics.jsonl hold.
     `trajectories` are by the `line` of each entry of the summary's `kinds`, `too_late`,
-    `off_road` and `needless_braking`.
+    `off_road` and `needless_braking`, and of each cause's `smallest`.
     `facts` are what the simulator has to say of its road and its clock, by heading.
     """
     costs = dict(islice(summary["costs"].items(), _MOST_COSTS))
     sweep = summary.get("sweep")
     levels = sweep["levels"][:_MOST_LEVELS] if sweep else []
-    is_own_env = in_own_env(summary)
+    is_own_env, found, team = (
+        in_own_env(summary),
+        summary.get("causes", []),
+        causes.best_team(summary),
+    )
     context: dict[str, object] = {
         "own_env": is_own_env,
         "comparison": own_env.compare(summary) if is_own_env else None,
         "rate_names": own_env.RATE_NAMES,
         "episodes": {team: episodes_of(summary, team) for team in teams(summary)},
-        "finding_count": sum(map(len, findings(summary).values())),
+        "finding_count": sum(map(len, findings(summary).values())) + len(found),
+        "causes": found[:_MOST_CAUSES_LISTED],
+        "causes_counted": causes.causes_counted(len(found)),
+        "analysed": causes.analysed_failures(summary),
+        "team": team,
         "summary": summary,
         "settings": settings,
         "scenario": _scenario(settings),
@@ -78,7 +87,13 @@ def render_report(
         return _render("page.html", **context, cards=cards)
 
     def draw_card(card: Card) -> str:
-        return _render("card.html", card=card, own_env=is_own_env)
+        if cause := card.cause:
+            numbered = enumerate((x["kind"] for x in summary["kinds"]), 1)
+            kinds = [(number, kind) for number, kind in numbered if kind in cause["kinds"]]
+            return _render("cause.html", card=card, own_env=is_own_env, team=team, kinds=kinds)
+        kind = card.finding["kind"] if card.category == "kinds" else None
+        ids = [cause["id"] for cause in found if kind in cause["kinds"]]
+        return _render("card.html", card=card, own_env=is_own_env, causes=ids)
 
     room = MOST_BYTES - _RESERVE_BYTES - len(draw_page([]).encode())
     cards = make_cards(summary, trajectories)
@@ -132,7 +147,10 @@ def _templates() -> jinja2.Environment:
     numbers = formatting.percent, formatting.percent_range, formatting.number, formatting.duration
     words = formatting.date, formatting.clip, formatting.short_name, formatting.team_name
     figures = stills.sketch, stills.trajectory_plots, stills.moments, trajectory_json.pack
-    templates.filters.update({each.__name__: each for each in (*numbers, *words, *figures)})
+    on_causes = causes.missed_by_team, causes.doubts
+    of_causes = cause_figures.mistake_scenes, cause_figures.boundary_plot
+    filters = *numbers, *words, *figures, *on_causes, *of_causes
+    templates.filters.update({each.__name__: each for each in filters})
     templates.filters["counted"] = formatting.count
     return templates
 

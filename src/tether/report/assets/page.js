@@ -19,6 +19,12 @@ function setUpCard(card) {
   });
 }
 
+function setUpCause(cause) {
+  const player = playerIn(cause);
+  const button = cause.querySelector("[data-seek]");
+  if (button) Object.assign(button, { hidden: false, onclick: () => player.seek(Number(button.dataset.seek)) });
+}
+
 function addCopyButton(command) {
   const code = command.querySelector("code");
   const button = setAttributes(addElement(command, "button", "Copy"), { "aria-live": "polite" });
@@ -86,6 +92,7 @@ function showAllForPrint() {
 }
 
 document.querySelectorAll(".card").forEach(setUpCard);
+document.querySelectorAll(".cause").forEach(setUpCause);
 document.querySelectorAll(".command").forEach(addCopyButton);
 document.querySelectorAll(".toolbar").forEach(setUpToolbar);
 // Only a second click needs this. On the first, scrolling early would leave Back nowhere to go.

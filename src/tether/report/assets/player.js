@@ -1,14 +1,14 @@
 const LEAD_IN_S = 6;
 const HOLD_AT_CONTACT_S = 0.9;
 
-/** The animation of one finding. Inside a card it also drives the plots and the tables. */
+/** The animation of one finding. Inside a card or a cause it also drives the plots and the tables. */
 class Player {
   static playing = null;
 
   constructor(stage) {
     const packed = document.getElementById(stage.dataset.trajectory).textContent;
     stage.replaceChildren(document.getElementById("player").content.cloneNode(true));
-    const card = stage.closest(".card");
+    const card = stage.closest(".card, .cause")?.querySelector(".inside");
     this.trajectory = new Trajectory(JSON.parse(packed));
     this.find = (selector) => stage.querySelector(selector);
     this.road = new Road(this.find(".road"), this.trajectory);
