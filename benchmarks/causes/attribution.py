@@ -1,0 +1,70 @@
+"""The true cause of a failure: the bugs without which it is no longer a valid failure."""
+
+import functools
+import json
+import random
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from variants import Driver
+
+import tether
+from tether.driving.highway_env.source import env_source
+from tether.stresstest.own_env.cases import parse_env_case
+from tether.stresstest.own_env.config import Setup
+from tether.stresstest.own_env.worker import EnvWorker
+
+CASES_A_CAUSE = 40
+
+
+def sample(run: Path, seed: int) -> list[tuple[int, dict]]:
+    """Analysed cases with their line numbers, at random from each cause and from those of none."""
+    by_cause = defaultdict(list)
+    for line, text in enumerate((run / "cases.jsonl").read_text().splitlines(), 1):
+        if "cause" in (case := json.loads(text)):
+            by_cause[case["cause"]].append((line, case))
+    rng = random.Random(seed)
+    return [
+        x for group in by_cause.values() for x in rng.sample(group, min(len(group), CASES_A_CAUSE))
+    ]
+
+
+def fail_on_straight_road(cases: list[dict], victim: str) -> list[bool]:
+    """Whether each case is a valid failure of this victim."""
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "sample.jsonl")
+        file.write_text("".join(json.dumps(case) + "\n" for case in cases))
+        return [x["verdicts"]["valid"] for x in tether.replay(file, victim, batched=True)]
+
+
+def fail_in_env(cases: list[dict], victim: str) -> list[bool]:
+    """The same in the real highway-env. `replay` would take longer, to find the latest witness."""
+    parsed = [parse_env_case(case, line) for line, case in enumerate(cases, 1)]
+    source = env_source(parsed[0].env, parsed[0].highway_config)
+    worker = EnvWorker(Setup(source, victim, parsed[0].scenario, batched=True))
+    return [worker.confirm(case.attack, "valid") for case in parsed]
+
+
+def true_causes(run: Path, driver: Driver, victim: str, seed: int) -> list[dict]:
+    """For each sampled case: its `line`, its `cause`, whether it `recurs`, and the bugs it `needs`.
+
+    A case that is no valid failure even with all the bugs is put down to none of them.
+    """
+    cases = sample(run, seed)
+    if not cases:
+        return []
+    fail = functools.partial(
+        fail_in_env if driver.base.env else fail_on_straight_road, [case for _, case in cases]
+    )
+    recurs = fail(victim)
+    without = {bug.__name__: fail(f"{victim}Without{bug.__name__}") for bug in driver.bugs}
+    return [
+        {
+            "line": line,
+            "cause": case["cause"],
+            "recurs": recurs[n],
+            "needs": [bug for bug, failed in without.items() if recurs[n] and not failed[n]],
+        }
+        for n, (line, case) in enumerate(cases)
+    ]
