@@ -16,7 +16,6 @@ from tether.stresstest.causes.cases import INTERRUPTED, Analysed, AnalysedCases,
 from tether.stresstest.causes.discovery import Effort
 from tether.stresstest.causes.traces import Trace
 from tether.stresstest.episodes.attacker_policies import random_lawful
-from tether.stresstest.episodes.concrete_scenario import ConcreteScenario
 from tether.stresstest.episodes.runner import EpisodeRunner, draw_starts
 from tether.stresstest.search.archive import Failure
 from tether.stresstest.victims import Victim
@@ -51,7 +50,7 @@ class CaseCauses:
             failures: list[list[Trace]] = [[x.trace for x in group] for group in groups]
             evidence = Evidence(failures[0], failures[1], ordinary)
             analysis = CauseAnalysis(evidence, SimulatorProber(runner, handling), seed, effort)
-            self._cases = AnalysedCases(analysis, _key)
+            self._cases = AnalysedCases(analysis, lambda failure: id(failure.concrete))
             self._cases.add([*groups[0], *groups[1]])
         self._seconds = time.monotonic() - began
 
@@ -96,7 +95,3 @@ class CaseCauses:
                     kind = str(Kind.of(failure, scenario)) if is_shrunk else None
                     cars = {slot: car for car, slot in enumerate(case.slots)}
                     yield Analysed(failure, trace, actions, size, kind, cars)
-
-
-def _key(failure: Failure) -> ConcreteScenario:
-    return failure.concrete

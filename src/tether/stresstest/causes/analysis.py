@@ -1,7 +1,7 @@
 """The causes of a stress test's failures, as its summary and its cases give them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,9 +61,10 @@ class CauseAnalysis:
         self._families: dict[int, str] = {}
         self.causes = [self._figures(number, tested[number]) for number in used]
 
-    @property
-    def unexplained(self) -> Unexplained:
-        failures, share, team_share = self._shares(UNEXPLAINED)
+    def unexplained(self, causes: Collection[str]) -> Unexplained:
+        """The failures that have none of these."""
+        numbers = [number for number, name in self._ids.items() if name in causes]
+        failures, share, team_share = self._shares(~np.isin(self._rule, numbers))
         return {"failures": failures, "share": share, "team_share": team_share, "reason": None}
 
     def attributed(self, failures: Sequence[Trace]) -> list[Attribution | None]:
@@ -104,8 +105,7 @@ class CauseAnalysis:
         own = self._rule == number
         return -round(float(np.median(self._speeds[own]))), -int(own.sum())
 
-    def _shares(self, number: int) -> tuple[int, float, float | None]:
-        own = self._rule == number
+    def _shares(self, own: np.ndarray) -> tuple[int, float, float | None]:
         team = own[self._found :]
         return int(own.sum()), float(own.mean()), float(team.mean()) if len(team) else None
 
@@ -114,7 +114,7 @@ class CauseAnalysis:
         mistakes = self._discovery.mistakes.take(self._first[own])
         counts = Counter(map(Mistake, mistakes.kind.tolist())).most_common()
         kinds = [kind for kind, count in counts if count >= _LEAST_OF_A_MISTAKE * len(own)]
-        failures, share, team_share = self._shares(number)
+        failures, share, team_share = self._shares(self._rule == number)
         outside = tested.fresh.mistake[tested.is_just_outside] != Mistake.NONE
         return {
             "id": self._ids[number],

@@ -1,6 +1,6 @@
 """A run's cases with their causes: the keys that each is stored with, and each cause's smallest."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -27,22 +27,27 @@ class Analysed(Generic[Case]):
 
 
 class AnalysedCases(Generic[Case]):
-    """Cases are the same if `key` gives the same object for them."""
+    """Cases are the same if their `key` is."""
 
     def __init__(
-        self, analysis: CauseAnalysis, key: Callable[[Case], object] = lambda x: x
+        self, analysis: CauseAnalysis, key: Callable[[Case], Hashable] = lambda case: case
     ) -> None:
         self._analysis, self._key = analysis, key
-        self._known: dict[int, tuple[Analysed[Case], Attribution | None]] = {}
+        self._known: dict[Hashable, tuple[Analysed[Case], Attribution | None]] = {}
 
     def add(self, cases: Sequence[Analysed[Case]]) -> None:
         attributions = self._analysis.attributed([each.trace for each in cases])
         for each, attribution in zip(cases, attributions, strict=True):
-            self._known[id(self._key(each.case))] = each, attribution
+            self._known[self._key(each.case)] = each, attribution
 
-    def of_each(self) -> list[list[Analysed[Case]]]:
-        """Each cause's cases. The shrunk ones come first, and among equals the smallest."""
-        ranked = sorted(self._known.values(), key=lambda x: (x[0].kind is None, x[0].size))
+    def remove(self, case: Case) -> None:
+        self._known.pop(self._key(case), None)
+
+    def of_each(self, smallest_first: bool = True) -> list[list[Analysed[Case]]]:
+        """Each cause's cases. One that was shrunk counts as smaller than any that was not."""
+        ranked = list(self._known.values())
+        if smallest_first:
+            ranked.sort(key=lambda entry: (entry[0].kind is None, entry[0].size))
         return [
             [each for each, found in ranked if found and found.cause == cause["id"]]
             for cause in self._analysis.causes
@@ -55,7 +60,7 @@ class AnalysedCases(Generic[Case]):
         return [own[0] for own in self.of_each()]
 
     def labels(self, case: Case) -> dict[str, object]:
-        if not (known := self._known.get(id(self._key(case)))):
+        if not (known := self._known.get(self._key(case))):
             return {}
         each, found = known
         labels: dict[str, object] = {"cause": found and found.cause}
@@ -65,6 +70,7 @@ class AnalysedCases(Generic[Case]):
         return labels | {"victim_actions": list(each.victim_actions)}
 
     def summary(self, entry: Callable[[Case], Finding], seconds: float) -> CausesSummary:
+        """A cause that has no case left to show is none."""
         causes: list[Cause] = [
             {
                 **figures,
@@ -73,8 +79,9 @@ class AnalysedCases(Generic[Case]):
                 "mistake": self._analysis.located(own[0].trace),
             }
             for figures, own in zip(self._analysis.causes, self.of_each(), strict=True)
+            if own
         ]
-        unexplained = self._analysis.unexplained
+        unexplained = self._analysis.unexplained({cause["id"] for cause in causes})
         return {"causes": causes, "unexplained": unexplained, "causes_seconds": seconds}
 
 

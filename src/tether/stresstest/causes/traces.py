@@ -115,7 +115,8 @@ def trace_of(recording: Recording, conflicts: Conflicts, seed: int, impact: Impa
     position, speeds = (motion.x + 1j * motion.y)[frames][..., order], motion.speed[:, order]
     facing, routes = np.exp(1j * motion.heading[at][:, order]), [recording.routes[x] for x in order]
 
-    lanes = _nearest_lanes(graph, position[0], facing, routes)
+    allowed = np.array([lanes_on(graph, route) for route in routes])
+    lanes = nearest_lanes(graph, position[0], facing, allowed)
     paths, path = _paths(graph, lanes, routes)
     s, lateral, angle = np.zeros(path.shape), np.zeros(position.shape), np.zeros(path.shape)
     for number, each in enumerate(paths):
@@ -162,17 +163,19 @@ def trace_of(recording: Recording, conflicts: Conflicts, seed: int, impact: Impa
     )
 
 
-def _nearest_lanes(
-    graph: LaneGraph,
-    position: np.ndarray,
-    facing: np.ndarray,
-    routes: list[tuple[Road, ...] | None],
+def lanes_on(graph: LaneGraph, route: tuple[Road, ...] | None) -> list[bool]:
+    """Whether each lane is on a route. Without one, all are."""
+    return [not route or lane.road in route for lane in graph.lanes]
+
+
+def nearest_lanes(
+    graph: LaneGraph, position: np.ndarray, facing: np.ndarray, allowed: np.ndarray
 ) -> np.ndarray:
-    """Among those of each car's route, if it has one."""
+    """Among those that are `allowed`, whose last axis runs over lanes. NaN gives ABSENT."""
     present = np.isfinite(position)
     lanes, least = np.full(position.shape, ABSENT), np.full(position.shape, np.inf)
     for number, lane in enumerate(graph.lanes):
-        if (on := present & [not route or lane.road in route for route in routes]).any():
+        if (on := present & allowed[..., number]).any():
             found, misfit = lane.centre.project(position[on]), np.full(position.shape, np.inf)
             turn = np.abs(np.angle(facing[on] / found.direction))
             misfit[on] = found.distance + _METRES_PER_RADIAN * turn

@@ -21,9 +21,12 @@ SHARES = {
     "steady": 0.03,
     "random": 0.04,
     "traffic": 0.03,
+    "causes": 0.10,
     "shrinking": 0.10,
 }
-"""Of `--minutes`. With `--steps`, each stage has decisions in the same proportion to the search."""
+"""The stages divide `--minutes` in these proportions, and `--steps` is the search's share."""
+_WHOLE = sum(SHARES.values()) + 0.02
+"""The rest is for the report."""
 
 
 @dataclass
@@ -39,7 +42,7 @@ class StageBudget:
 
     @staticmethod
     def of(stage: str, minutes: float | None, steps: int | None) -> "StageBudget":
-        seconds = math.inf if minutes is None else 60 * minutes * SHARES[stage]
+        seconds = math.inf if minutes is None else 60 * minutes * SHARES[stage] / _WHOLE
         decisions = math.inf if steps is None else steps * (SHARES[stage] / SHARES["search"])
         return StageBudget(seconds, decisions)
 

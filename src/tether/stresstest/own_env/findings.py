@@ -1,12 +1,13 @@
 """From a run's archive to its cases files, and to the findings that its report shows."""
 
 import contextlib
+import itertools
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import NamedTuple, cast, get_args
 
 from tether.driving.lanegraph.attack import Attack, Episode
 from tether.driving.trajectory import Trajectory
@@ -16,7 +17,8 @@ from tether.store.summary import CasesSummary, Finding
 from tether.stresstest.analysis.classification import severity_order
 from tether.stresstest.own_env.archive import FindingArchive, Found, KindRecord, kind_key
 from tether.stresstest.own_env.budget import StageBudget
-from tether.stresstest.own_env.cases import EnvCase, parse_env_case, replay_command
+from tether.stresstest.own_env.cases import EnvCase, replay_command
+from tether.stresstest.own_env.causes import EnvCauses, attack_of
 from tether.stresstest.own_env.config import Setup
 from tether.stresstest.own_env.familiarity import Familiarity
 from tether.stresstest.own_env.outcome import Category, kind_of, size_of
@@ -25,7 +27,8 @@ from tether.stresstest.own_env.results import trajectory_of
 from tether.stresstest.own_env.worker import EnvWorker
 
 _SHOWN: dict[Category, int] = {"valid": 24, "off_road": 1, "needless_braking": 1, "too_late": 2}
-_ATTEMPTS, _PLAYS_TO_CONFIRM = 3, 3
+_VALID: Category = "valid"
+_ATTEMPTS, _PLAYS_TO_CONFIRM, _STORED_OF_A_CAUSE, _CAUSES_SHARE = 3, 3, 40, 0.3
 Shrinker = Callable[[list[tuple[Attack, Category]], float], list[list[Attack]]]
 """Within so many seconds, gives each finding's ever smaller attacks in the twin, or nothing."""
 _SHRINKER_SHARE = 0.6
@@ -64,31 +67,30 @@ class FindingWriter:
         self._write(CASES, ({**found.case, **marks[found.in_twin]} for found in self._kept()))
 
     def save(
-        self, budget: StageBudget, familiarity: Familiarity, shrinker: Shrinker | None = None
+        self, budget: StageBudget, familiarity: Familiarity, causes: EnvCauses, shrinker: Shrinker
     ) -> tuple[CasesSummary, dict[int, Trajectory]]:
-        """Shrink one case of each kind, and store those ahead of the rest.
+        """Shrink one case of each kind and of each cause, and store those ahead of the rest.
 
         What the twin has found is stored only if the real environment confirms it.
         """
-        shown, lost = self._shrunk(budget, shrinker)
+        of_kinds, lost = self._shrunk(budget, shrinker)
+        causes.add_shrunk([(x.episode, x.name) for x in of_kinds if x.kind.category == "valid"])
+        shown = [*of_kinds, *self._of_causes(budget, causes, of_kinds, shrinker, lost)]
         records = [
             self.record(x.episode)
             | {"verdicts": x.episode.verdicts, "found_by": x.found.found_by, "kind": x.name}
             | {"description": _sentences(x)[0]}
             | ({"tactics": x.found.case["tactics"]} if x.found.tactics else {})
+            | causes.labels(x.episode.attack)
             for x in shown
         ]
-        left_out = [*(x.found for x in shown), *lost]
-        confirmed, unconfirmed = self._confirmed(budget, left_out)
-        lost += unconfirmed
-        rest = [
-            x.case
-            for x in self._kept()
-            if not any(x is other for other in left_out) and (not x.in_twin or id(x) in confirmed)
-        ]
+        others = self._others(causes, {attack_of(x) for x in (*(x.found for x in shown), *lost)})
+        confirmed = self._confirmed(budget, others, lost)
+        rest = [{**x.case, **causes.labels(attack_of(x))} for x in confirmed]
+        every = [self._entry(line, each, familiarity) for line, each in enumerate(shown, 1)]
         entries: dict[Category, list[Finding]] = {category: [] for category in _SHOWN}
-        for line, each in enumerate(shown, 1):
-            entries[each.kind.category].append(self._entry(line, each, familiarity))
+        for each, entry in zip(of_kinds, every, strict=False):
+            entries[each.kind.category].append(entry)
         self._write(CASES, [*records, *rest])
         self._write(FINDINGS, records[: len(entries["valid"])])
         figures: CasesSummary = {
@@ -101,31 +103,36 @@ class FindingWriter:
             "off_road": entries["off_road"],
             "needless_braking": entries["needless_braking"],
         }
+        by_attack = {x.episode.attack: entry for x, entry in zip(shown, every, strict=True)}
+        figures |= cast(CasesSummary, causes.summary(by_attack.__getitem__))
         return figures, {line: trajectory_of(x.episode) for line, x in enumerate(shown, 1)}
 
     def _kept(self) -> Iterator[Found]:
         kinds = (kind for category in get_args(Category) for kind in self.archive.kinds(category))
         return (found for kind in kinds for found in kind.kept)
 
-    def _confirmed(self, budget: StageBudget, tried: list[Found]) -> tuple[set[int], list[Found]]:
-        """The ids of the twin's findings that recur in the real environment, and those that do not.
-
-        The kinds take turns, for as long as the budget lasts.
-        """
-        kinds = [kind for category in get_args(Category) for kind in self.archive.kinds(category)]
-        turns = sorted(
-            (
-                (turn, kind.category, found)
-                for kind in kinds
-                for turn, found in enumerate(kind.kept)
-            ),
-            key=lambda entry: entry[0],
-        )
-        waiting = [
-            (x, name) for _, name, x in turns if x.in_twin and not any(x is y for y in tried)
+    def _others(self, causes: EnvCauses, tried: set[Attack]) -> list[tuple[Found, Category]]:
+        """The findings that are not shown. The causes and the kinds take turns."""
+        groups: list[list[tuple[Found, Category]]] = [
+            [(found, "valid") for found in map(causes.found, own) if found][:_STORED_OF_A_CAUSE]
+            for own in causes.of_each(smallest_first=False)
         ]
-        jobs = (self.workers.submit(EnvWorker.confirm, _attack(x), name) for x, name in waiting)
-        confirmed, lost = set[int](), list[Found]()
+        for category in get_args(Category):
+            groups += [[(x, category) for x in kind.kept] for kind in self.archive.kinds(category)]
+        turns = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*groups)))
+        distinct = {attack_of(found): (found, category) for found, category in turns}
+        return [entry for attack, entry in distinct.items() if attack not in tried]
+
+    def _confirmed(
+        self, budget: StageBudget, findings: list[tuple[Found, Category]], lost: list[Found]
+    ) -> list[Found]:
+        """Those that are known to recur in the real environment. Any that do not are `lost`.
+
+        The twin's are played there for as long as the budget lasts.
+        """
+        waiting = [(found, name) for found, name in findings if found.in_twin]
+        jobs = (self.workers.submit(EnvWorker.confirm, attack_of(x), name) for x, name in waiting)
+        confirmed = set[int]()
         with contextlib.closing(self.workers.in_order(jobs, ahead=1)) as results:
             for (found, _), recurs in zip(waiting, results, strict=True) if budget.used < 1 else ():
                 confirmed |= {id(found)} if recurs else set()
@@ -133,11 +140,44 @@ class FindingWriter:
                 budget.used_decisions += _PLAYS_TO_CONFIRM * len(found.case["actions"])
                 if budget.used >= 1:
                     break
-        return confirmed, lost
+        return [found for found, _ in findings if not found.in_twin or id(found) in confirmed]
 
-    def _shrunk(
-        self, budget: StageBudget, shrinker: Shrinker | None
-    ) -> tuple[list[_Shown], list[Found]]:
+    def _of_causes(
+        self,
+        budget: StageBudget,
+        causes: EnvCauses,
+        shown: list[_Shown],
+        shrinker: Shrinker,
+        lost: list[Found],
+    ) -> Iterator[_Shown]:
+        """A case for each cause that has none among those `shown`. It is shrunk if it keeps it."""
+        known, count = {x.episode.attack for x in shown}, len(causes.of_each())
+        seconds, decisions = (
+            _CAUSES_SHARE * x / max(count, 1) for x in (budget.seconds, budget.decisions)
+        )
+        for number in range(count):
+            while (own := causes.of_each()[number]) and own[0] not in known:
+                found = causes.found(attack := own[0])
+                assert found
+                chains = shrinker([(attack, "valid")], seconds) if found.in_twin else []
+                tries: list[list[Attack] | None] = [chains[0][1:] if chains else None, []]
+                for smaller in tries:
+                    job = self.workers.submit(
+                        EnvWorker.shrink, attack, _VALID, seconds, decisions, smaller
+                    )
+                    if episode := job.result():
+                        each = _Shown(KindRecord("valid", "", 1), found, episode)
+                        causes.add_shrunk([(episode, each.name)])
+                        if causes.of_each()[number][:1] == [episode.attack]:
+                            known.add(episode.attack)
+                            yield each
+                            break
+                        causes.forget(episode.attack)
+                else:
+                    causes.forget(attack)
+                    lost.append(found)
+
+    def _shrunk(self, budget: StageBudget, shrinker: Shrinker) -> tuple[list[_Shown], list[Found]]:
         """The cases to show, the worst first, and those that did not recur."""
         kinds = [x for name, most in _SHOWN.items() for x in self.archive.kinds(name)[:most]]
 
@@ -150,7 +190,7 @@ class FindingWriter:
             decisions = max(budget.decisions / len(kinds), least)
             return self.workers.submit(
                 EnvWorker.shrink,
-                _attack(found),
+                attack_of(found),
                 kinds[number].category,
                 seconds,
                 decisions,
@@ -162,7 +202,7 @@ class FindingWriter:
             sorted(x.kept, key=lambda one: (len(one.case["attackers"]), len(one.case["actions"])))
             for x in kinds
         ]
-        known = _shrunk_in_twin(kinds, orders, shrinker, budget) if shrinker else {}
+        known = _shrunk_in_twin(kinds, orders, shrinker, budget)
         firsts = self.workers.in_order(job(n, order[0]) for n, order in enumerate(orders))
         merged, lost = dict[tuple[Category, str], _Shown](), list[Found]()
         for number, (kind, order, episode) in enumerate(zip(kinds, orders, firsts, strict=True)):
@@ -210,7 +250,7 @@ class FindingWriter:
             "closing_speed": float(collision.closing_speed) if collision else 0.0,
             "found_by": shown.found.found_by,
             "size": size_of(episode.attack),
-            "size_found": size_of(_attack(shown.found)),
+            "size_found": size_of(attack_of(shown.found)),
             "confirmed": True,
             "command": replay_command(self.folder.path, CASES, line, victim, self.setup),
             "unfamiliar": familiarity.warning(episode.observations[max(end - window, 0) : end])
@@ -240,7 +280,7 @@ def _shrunk_in_twin(
         if not waiting:
             break
         seconds = _SHRINKER_SHARE * budget.seconds - budget.used_seconds
-        chains = shrinker([(_attack(x[attempt]), name) for name, x in waiting], seconds)
+        chains = shrinker([(attack_of(x[attempt]), name) for name, x in waiting], seconds)
         unsettled = []
         for (name, order), chain in zip(waiting, chains, strict=False):
             known[id(order[attempt])] = chain[1:]
@@ -250,10 +290,6 @@ def _shrunk_in_twin(
                 unsettled.append((name, order))
         waiting = unsettled
     return known
-
-
-def _attack(found: Found) -> Attack:
-    return parse_env_case(found.case, 0).attack
 
 
 def _sentences(shown: _Shown) -> tuple[str, str]:

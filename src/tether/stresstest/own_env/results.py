@@ -82,7 +82,7 @@ def _witness(episode: Episode) -> ReplayedWitness | None:
     return {
         "decision": int(witness.decision),
         "manoeuvre": witness.escape.manoeuvre,
-        "actions": None if witness.actions is None else list(map(_plain, witness.actions)),
+        "actions": None if witness.actions is None else list(map(plain_action, witness.actions)),
     }
 
 
@@ -93,7 +93,7 @@ def _step(episode: Episode, decision: int) -> ReplayedStep:
     frame = min((decision + 1) * recording.frames_per_decision, len(recording.motion.x) - 1)
     succeeded = decision == len(episode.victim_actions) - 1 and episode.verdicts["at_fault"]
     return {
-        "victim_action": _plain(episode.victim_actions[decision]),
+        "victim_action": plain_action(episode.victim_actions[decision]),
         "victim_reward": float(episode.rewards[decision]),
         "cars": cars_at(recording, frame),
         "reward": [float(succeeded)] * len(attackers),
@@ -121,13 +121,13 @@ def cars_at(recording: Recording, frame: int) -> list[ReplayedCar]:
     ]
 
 
-def _plain(action: object) -> Action:
+def plain_action(action: object) -> Action:
     """Arrays become lists. A wrapper's action may have several parts, which are put in a row."""
     if action is None:
         return None
     parts = list(action.values()) if isinstance(action, Mapping) else action
     if isinstance(parts, tuple | list):
-        return [float(value) for part in parts for value in np.ravel(_plain(part) or 0)]
+        return [float(value) for part in parts for value in np.ravel(plain_action(part) or 0)]
     values = np.asarray(action)
     if values.ndim == 0 and values.dtype.kind in "biu":
         return int(values)

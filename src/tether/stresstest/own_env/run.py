@@ -14,6 +14,7 @@ from tether.report.headline import overall_verdict
 from tether.store.files import write_atomically
 from tether.store.folder import REPORT, SEARCH_CHECKPOINT, SUMMARY, RunFolder, read_metrics
 from tether.store.summary import FORMAT, StressSummary
+from tether.stresstest.own_env.causes import EnvCauses
 from tether.stresstest.own_env.checkpoint import RunState
 from tether.stresstest.own_env.compiled.link import TwinLink
 from tether.stresstest.own_env.compiled.stages import TwinStages
@@ -142,10 +143,15 @@ class EnvStressRun:
 
     def _finish(self, stages: Stages, state: RunState) -> None:
         figures, archive, counters = stages.evaluation(), state.archive, state.counters
+        causes = EnvCauses(self._workers, self._twin)
+        if not stages.hurried:
+            if archive.count("valid"):
+                self._screen.print("Looking for the causes of the failures...")
+            causes.find(archive, self._plan.seed, stages.budget("causes"))
         if archive.state.kinds:
             self._screen.print("Shrinking the findings, and sorting them into kinds...")
         findings, self._trajectories = state.writer.save(
-            stages.budget("shrinking"), state.familiarity, self._twin.shrink
+            stages.budget("shrinking"), state.familiarity, causes, self._twin.shrink
         )
         victim, setup, cautions = self._workers.facts.victim, self._plan.setup, list(self._warnings)
         cautions += self._twin.warnings

@@ -142,7 +142,7 @@ class EnvWorker:
             return outcome
         # Its case will be replayed in full, and must have the verdicts that it gets then.
         with self._timed():
-            in_full = self._outcome(self._replayed(outcome.episode.attack))
+            in_full = self._outcome(self.replayed(outcome.episode.attack))
         return replace(in_full, decisions=outcome.decisions)
 
     def attack(self, seed: int, tactics: Sequence[Tactic]) -> EpisodeOutcome:
@@ -157,12 +157,12 @@ class EnvWorker:
 
     def replay(self, attack: Attack) -> Episode:
         with self._timed():
-            return self._judged(self._replayed(attack), in_full=True)
+            return self._judged(self.replayed(attack), in_full=True)
 
     def confirm(self, attack: Attack, category: Category) -> bool:
         """Whether an attack gives a finding of this class here."""
         with self._timed():
-            return self._outcome(self._replayed(attack)).category == category
+            return self._outcome(self.replayed(attack)).category == category
 
     def shrink(
         self,
@@ -183,7 +183,7 @@ class EnvWorker:
             nonlocal decisions
             if time.monotonic() > deadline or decisions <= 0:
                 return None
-            played = self._replayed(candidate)
+            played = self.replayed(candidate)
             decisions -= len(played.actions)
             # A witness takes long to find, so only the smallest attacks are asked for one.
             found = category_of(
@@ -197,7 +197,7 @@ class EnvWorker:
             if smaller is None and category != "too_late":
                 chain = shrink(attack, still_fails)
             for each in reversed(chain):
-                episode = self._judged(self._replayed(each), in_full=time.monotonic() < deadline)
+                episode = self._judged(self.replayed(each), in_full=time.monotonic() < deadline)
                 if category_of(episode.judgement, episode.witness is not None, goal) == category:
                     return episode
         return None
@@ -208,7 +208,7 @@ class EnvWorker:
         with self._timed():
             return self._outcome(self.simulator.play(seed, team, decisions or self.horizon))
 
-    def _replayed(self, attack: Attack) -> Played:
+    def replayed(self, attack: Attack) -> Played:
         """A case from the victim's own traffic may be longer than an attack."""
         decisions = self.horizon
         if len(attack.commands) > decisions:

@@ -22,12 +22,15 @@ from tether.driving.twin.rollout import TwinRollout
 from tether.driving.twin.sensing import CompiledSensing, Sensing
 from tether.driving.twin.simulator import TwinSimulator
 from tether.driving.twin.witness import TwinCrash, avoidable
+from tether.stresstest.causes.probing import Answers, Showings
 from tether.stresstest.own_env.compiled.checks import require_agreement
+from tether.stresstest.own_env.compiled.probing import TwinProber
 from tether.stresstest.own_env.compiled.search import SearchJob, SearchResult
 from tether.stresstest.own_env.compiled.signatures import signatures_of, worth_judging
 from tether.stresstest.own_env.compiled.victim import BatchVictim
 from tether.stresstest.own_env.config import Setup
 from tether.stresstest.own_env.outcome import Category, EpisodeOutcome, category_of
+from tether.stresstest.own_env.probing import Traced
 from tether.stresstest.own_env.search import Tactics, TacticSearch
 from tether.stresstest.own_env.shrinking import shrink_together
 from tether.stresstest.own_env.signatures import recorded_signature
@@ -75,6 +78,7 @@ class TwinWorker:
     ) -> None:
         self._setup, self._real, self._scenario = setup, real, setup.scenario
         self._attackers, self._horizon, self._on_decision = attackers, horizon, on_decision
+        self._prober: TwinProber | None = None
         with real.env.in_use():
             single = real.victim
             self._victim = (
@@ -159,6 +163,18 @@ class TwinWorker:
 
         with self._real.env.in_use():
             return shrink_together([attack for attack, _ in findings], still_fail, seconds)
+
+    def traces(self, attacks: Sequence[Attack]) -> list[Traced]:
+        with self._real.env.in_use():
+            rollout = self._play([x.seed for x in attacks], attacks, self._horizon)
+        return [Traced.of(rollout.played(episode)) for episode in range(len(attacks))]
+
+    def answers(self, showings: Showings) -> Answers:
+        """Only for a policy, in a twin that has no foreign parts."""
+        assert not isinstance(self._victim, str)
+        self._prober = self._prober or TwinProber(self._twin.reader, self._victim)
+        with self._real.env.in_use():
+            return self._prober.answers(showings)
 
     def _build(self, least_slots: int) -> None:
         real, scenario = self._real, self._scenario
