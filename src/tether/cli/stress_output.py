@@ -1,7 +1,7 @@
 """Stress tests, replays and comparisons as people read them in a terminal."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -21,6 +21,7 @@ from tether.store.summary import (
     CampaignSummary,
     Cause,
     GroupSummary,
+    MatchedCause,
     RateName,
     StressSummary,
     SweepSummary,
@@ -42,6 +43,13 @@ _OWN_ENV_NOTE = (
     "The policy's own traffic runs to the environment's end. Each team, and `none`, plays only for "
     "as long as an attack lasts."
 )
+_MATCHED_NOTE = (
+    "Each run gives its own name for a cause, its share of the analysed failures, and in brackets "
+    "its share of the best attackers' failures. A cause that was not found may still exist. It is "
+    "unknown for a run that did not look for causes."
+)
+_Entry = tuple[str, str, Sequence[str]]
+"""A cause's mark, its rule, and the lines beneath."""
 
 
 def show_stress(
@@ -103,6 +111,9 @@ def show_stress(
 def show_campaign(result: StressResult[CampaignSummary], out: TextIO) -> None:
     summary = result.summary
     screen, groups = console(out), summary["groups"]
+    if found := causes.campaign_causes_headline(summary):
+        screen.print(f"\n{found}", style="bold")
+        _show_campaign_causes(screen, summary)
     screen.print(f"\n{campaign_headline(summary)}", style="bold")
     for warning in dict.fromkeys((x["victim"], text) for x in groups for text in x["warnings"]):
         screen.print(printable(": ".join(warning)), style="red")
@@ -152,6 +163,7 @@ def show_replays(tally: GateTally, out: TextIO) -> None:
 
 def show_comparison(comparison: Mapping[str, Any], out: TextIO) -> None:
     runs, table = comparison["runs"], plain_table("")
+    _show_compared_causes(console(out), comparison["causes"], runs)
     for run in runs:
         table.add_column(_text(run["path"]), overflow="fold")
     table.add_row("victim", *(_text(Path(run["victim"]).name) for run in runs))
@@ -193,9 +205,7 @@ def show_export(files: Sequence[Path], out: TextIO) -> None:
 
 
 def _show_causes(screen: Console, summary: StressSummary) -> None:
-    team, table = causes.best_team(summary), Table.grid(padding=(1, 2, 0, 0))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
+    team, entries = causes.best_team(summary), list[_Entry]()
 
     def shares(group: Cause | Unexplained) -> str:
         of_team = f"{percent(group['team_share'])} of the {team}'s failures, and "
@@ -217,11 +227,57 @@ def _show_causes(screen: Console, summary: StressSummary) -> None:
             f"Smallest case: line {smallest['line']} of {CASES}."
             + " It did not recur in highway-env." * (smallest["confirmed"] is False),
         )
-        details = "".join(f"\n{printable(line).strip()}" for line in lines)
-        rule = Text.assemble((printable(cause["description"]), "bold"), details)
-        table.add_row(_text(cause["id"]), rule)
+        entries.append((cause["id"], cause["description"], lines))
     if (rest := summary.get("unexplained")) and rest["failures"]:
-        table.add_row("?", Text(f"Unexplained: {shares(rest)} No rule fits them."))
+        entries.append(("?", "Unexplained:", [f"{shares(rest)} No rule fits them."]))
+    _show_entries(screen, entries)
+
+
+def _show_compared_causes(
+    screen: Console, matched: Sequence[MatchedCause], runs: Sequence[Mapping[str, Any]]
+) -> None:
+    shares = [f"{x['path']}: {causes.share_or_unknown(x['unexplained_share'])}" for x in runs]
+    if not matched:
+        screen.print(f"No run names a cause. Unexplained: {printable('; '.join(shares))}.\n")
+        return
+    screen.print(f"These runs have {causes.causes_counted(len(matched))} of failure.", style="bold")
+    entries: list[_Entry] = []
+    for place, cause in enumerate(matched, 1):
+        pairs = zip(runs, cause["runs"], strict=True)
+        lines = [f"{run['path']}: {causes.cause_in_run(entry)}" for run, entry in pairs]
+        entries.append((str(place), cause["description"], lines))
+    _show_entries(screen, [*entries, ("?", "Unexplained:", shares)])
+    screen.print(f"\n{_MATCHED_NOTE}\n")
+
+
+def _show_campaign_causes(screen: Console, summary: CampaignSummary) -> None:
+    def line(group: GroupSummary, lead: str, cells: Iterable[str]) -> str:
+        name = f"{Path(group['victim']).name} in {Path(group['scenario']).name}"
+        seeds = (f"seed {x['seed']}: {cell}" for x, cell in zip(group["jobs"], cells, strict=True))
+        return f"{', '.join(filter(None, (name, group['level'], lead)))}. {'; '.join(seeds)}"
+
+    entries: list[_Entry] = []
+    for place, cause in enumerate(summary.get("causes", ()), 1):
+        lines = [
+            line(group, causes.found_in(own), map(causes.cause_in_run, own))
+            for group, own in causes.by_group(cause, summary["groups"])
+        ]
+        entries.append((str(place), cause["description"], lines))
+    shares = [
+        line(x, "", (causes.share_or_unknown(job.get("unexplained_share")) for job in x["jobs"]))
+        for x in summary["groups"]
+    ]
+    _show_entries(screen, [*entries, ("?", "Unexplained:", shares)])
+    screen.print(f"\n{_MATCHED_NOTE}")
+
+
+def _show_entries(screen: Console, entries: Iterable[_Entry]) -> None:
+    table = Table.grid(padding=(1, 2, 0, 0))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for mark, heading, lines in entries:
+        details = "".join(f"\n{printable(line).strip()}" for line in lines)
+        table.add_row(_text(mark), Text.assemble((printable(heading), "bold"), details))
     screen.print()
     screen.print(table, soft_wrap=False)
 

@@ -1,15 +1,23 @@
-"""What the report and the terminal say of a run's causes."""
+"""What the report and the terminal say of causes, in one run and across several."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from tether.report.formatting import count, percent, team_name
 from tether.report.rates import in_own_env
 
 if TYPE_CHECKING:  # Importing `tether.store` loads JAX.
-    from tether.store.summary import CauseFigures, StressSummary
+    from tether.store.summary import (
+        CampaignSummary,
+        CauseFigures,
+        CauseInRun,
+        GroupSummary,
+        MatchedCause,
+        StressSummary,
+    )
 
 _NUMBERS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _LEAST_PRECISION, _MOST_OUTSIDE = 0.8, 0.5
@@ -68,3 +76,44 @@ def why_no_causes(summary: StressSummary) -> str:
         f"No cause is named. No rule fits the {count(unexplained['failures'], 'failure')} "
         f"analysed, so {percent(unexplained['share'])} are unexplained."
     )
+
+
+def campaign_causes_headline(summary: CampaignSummary) -> str:
+    """Empty for a campaign that names no cause."""
+    if not (causes := summary.get("causes")):
+        return ""
+    jobs = causes[0]["runs"]
+    text = f"{causes_counted(len(causes)).capitalize()} of failure "
+    text += f"{'was' if len(causes) == 1 else 'were'} found in {count(len(jobs), 'job')}."
+    if unknown := sum(job["found"] is None for job in jobs):
+        text += f" The causes in {unknown:,} of them are unknown."
+    return text
+
+
+def by_group(
+    cause: MatchedCause, groups: Sequence[GroupSummary]
+) -> list[tuple[GroupSummary, list[CauseInRun]]]:
+    """Each group, with the cause's entry for each of its jobs."""
+    entries = iter(cause["runs"])
+    return [(group, list(islice(entries, len(group["jobs"])))) for group in groups]
+
+
+def found_in(entries: Sequence[CauseInRun]) -> str:
+    """Such as "2 of 3 seeds, and 1 unknown"."""
+    known = [entry["found"] for entry in entries if entry["found"] is not None]
+    if not known:
+        return "unknown"
+    unknown = len(entries) - len(known)
+    seeds = f"{sum(known):,} of {count(len(known), 'seed')}"
+    return f"{seeds}, and {unknown:,} unknown" if unknown else seeds
+
+
+def cause_in_run(entry: CauseInRun) -> str:
+    """Its id and share in one run, and in brackets its share of the team's failures."""
+    if not entry["found"]:
+        return "unknown" if entry["found"] is None else "not found"
+    return f"{entry['id']}, {percent(entry['share'])} ({percent(entry['team_share'])})"
+
+
+def share_or_unknown(share: float | None) -> str:
+    return "unknown" if share is None else percent(share)

@@ -64,7 +64,6 @@ def render_report(
         "episodes": {team: episodes_of(summary, team) for team in teams(summary)},
         "finding_count": sum(map(len, findings(summary).values())) + len(found),
         "causes": found[:_MOST_CAUSES_LISTED],
-        "causes_counted": causes.causes_counted(len(found)),
         "analysed": causes.analysed_failures(summary),
         "team": team,
         "summary": summary,
@@ -104,8 +103,9 @@ def render_campaign(summary: CampaignSummary) -> str:
     """The HTML of a campaign's report, from what its summary.json holds. It links to the jobs'."""
     return _render(
         "campaign.html",
-        **summary,
+        **{"causes": [], **summary},
         **_assets(with_script=False),
+        causes_headline=causes.campaign_causes_headline(summary),
         headline=campaign_headline(summary),
         own_traffic=[own_env.own_traffic_of(group["jobs"]) for group in summary["groups"]],
         incidents=[own_env.incidents_in(group["jobs"]) for group in summary["groups"]],
@@ -147,9 +147,10 @@ def _templates() -> jinja2.Environment:
     numbers = formatting.percent, formatting.percent_range, formatting.number, formatting.duration
     words = formatting.date, formatting.clip, formatting.short_name, formatting.team_name
     figures = stills.sketch, stills.trajectory_plots, stills.moments, trajectory_json.pack
-    on_causes = causes.missed_by_team, causes.doubts
+    on_causes = causes.causes_counted, causes.missed_by_team, causes.doubts
+    across_runs = causes.by_group, causes.found_in, causes.cause_in_run, causes.share_or_unknown
     of_causes = cause_figures.mistake_scenes, cause_figures.boundary_plot
-    filters = *numbers, *words, *figures, *on_causes, *of_causes
+    filters = *numbers, *words, *figures, *on_causes, *across_runs, *of_causes
     templates.filters.update({each.__name__: each for each in filters})
     templates.filters["counted"] = formatting.count
     return templates

@@ -270,6 +270,28 @@ class StressSummary(EvaluationSummary, CasesSummary):
     sweep: SweepSummary | None
 
 
+class CauseInRun(TypedDict):
+    """Whether one of several runs has a cause. If it does, the figures are that run's own."""
+
+    found: bool | None
+    """None if the run's causes are unknown."""
+    id: NotRequired[str]
+    description: NotRequired[str]
+    share: NotRequired[float]
+    team_share: NotRequired[float | None]
+    closing_speed: NotRequired[float]
+    precision: NotRequired[float]
+
+
+class MatchedCause(TypedDict):
+    """A cause that at least one of several runs has found."""
+
+    description: str
+    """That of the run with the most failures of it."""
+    runs: list[CauseInRun]
+    """One for each run. In a campaign, those are the groups' jobs in their order."""
+
+
 class FinishedJob(TypedDict):
     """The main figures of one stress test in a campaign."""
 
@@ -280,6 +302,8 @@ class FinishedJob(TypedDict):
     valid_failures: int
     failure_kinds: int
     limits_met: bool
+    unexplained_share: NotRequired[float | None]
+    """None if its causes are unknown."""
     own_traffic: NotRequired[OwnTraffic]
     off_road_failures: NotRequired[int]
     needless_braking_failures: NotRequired[int]
@@ -333,6 +357,7 @@ class CampaignSummary(TypedDict):
 
     format: int
     campaign: bool
+    causes: NotRequired[list[MatchedCause]]
     groups: list[GroupSummary]
     unfinished: list[UnfinishedJob]
 

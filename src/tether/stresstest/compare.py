@@ -12,6 +12,7 @@ from tether.settings import Rule, Share, Whole, convert, tidy_keys, to_data
 from tether.store import check_format
 from tether.store.folder import SUMMARY, is_env_run
 from tether.store.summary import FORMAT, RATES, read_summary
+from tether.stresstest.matching import matched_causes, stored_causes
 from tether.stresstest.own_env.settings import stored_settings
 from tether.training.config import read_config
 
@@ -50,8 +51,9 @@ def compare(*runs: str | os.PathLike[str]) -> dict[str, Any]:
         name: [None if c["kinds"] is None else c["kinds"].get(name, 0) for c in columns]
         for name in names
     }
+    causes = matched_causes([column.pop("causes") for column in columns])
     rows = [{key: value for key, value in column.items() if key != "kinds"} for column in columns]
-    return {"runs": rows, "kinds": kinds, "same_scenario": alike}
+    return {"causes": causes, "runs": rows, "kinds": kinds, "same_scenario": alike}
 
 
 def _column(folder: Path) -> dict[str, Any]:
@@ -70,7 +72,7 @@ def _column(folder: Path) -> dict[str, Any]:
 
         intervals, kinds = tidy_keys(summary.get("intervals", {})), field("kinds", _Kinds | None)
         rates: dict[str, float | None] = {name: field(name, Share | None) for name in RATES}
-        baselines = tidy_keys(summary.get("baselines", {}))
+        baselines, causes = tidy_keys(summary.get("baselines", {})), stored_causes(summary)
         return {
             "path": str(folder),
             "victim": field("victim", str),
@@ -88,6 +90,8 @@ def _column(folder: Path) -> dict[str, Any]:
             "limits_met": field("limits_met", bool),
             "interrupted": bool(field("interrupted", bool | None)),
             **_in_own_env(summary),
+            "causes": causes,
+            "unexplained_share": causes.unexplained_share if causes else None,
             "kinds": None
             if kinds is None
             else {field("kind", str, kind): field("cases", Whole, kind) for kind in kinds},

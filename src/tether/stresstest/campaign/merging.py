@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tether.errors import InputError
+from tether.errors import InputError, located
 from tether.report import render_campaign
 from tether.report.headline import failed_to_learn, worst_rate
 from tether.store import RunFolder
@@ -25,6 +25,7 @@ from tether.store.summary import (
 )
 from tether.stresstest.analysis.classification import severity_order
 from tether.stresstest.campaign.jobs import Job, JobFailure, JobGroup
+from tether.stresstest.matching import RunCauses, matched_causes, stored_causes
 
 _Finished = list[tuple[Job, StressSummary]]
 
@@ -43,8 +44,18 @@ def merge(
             unfinished.append(
                 {**_combination(job), "seed": job.seed, "path": job.path, "error": error}
             )
-    groups = [_group(own, _kinds(own, folder.path, cases)) for own in finished.values()]
-    summary = CampaignSummary(format=FORMAT, campaign=True, groups=groups, unfinished=unfinished)
+    causes = {
+        job.path: _causes(folder.path / job.path, found)
+        for own in finished.values()
+        for job, found in own
+    }
+    summary = CampaignSummary(
+        format=FORMAT,
+        campaign=True,
+        causes=matched_causes(list(causes.values())),
+        groups=[_group(own, _kinds(own, folder.path, cases), causes) for own in finished.values()],
+        unfinished=unfinished,
+    )
     with folder.writing():
         write_atomically(folder.path / FINDINGS, b"".join(cases))
         folder.write_json(SUMMARY, summary)
@@ -52,11 +63,21 @@ def merge(
     return summary
 
 
+def _causes(run: Path, summary: StressSummary) -> RunCauses | None:
+    try:
+        with located(str(run / SUMMARY)):
+            return stored_causes(summary)
+    except InputError as error:
+        raise InputError(f"{error} Remove {run} to run it again.") from None
+
+
 def _combination(job: Job) -> Combination:
     return {"victim": job.group.victim, "scenario": job.group.scenario, "level": job.group.level}
 
 
-def _group(finished: _Finished, kinds: list[CampaignFinding]) -> GroupSummary:
+def _group(
+    finished: _Finished, kinds: list[CampaignFinding], causes: Mapping[str, RunCauses | None]
+) -> GroupSummary:
     summaries = [summary for _, summary in finished]
     rates = [summary["valid_failure_rate"] for summary in summaries]
     return {
@@ -68,12 +89,12 @@ def _group(finished: _Finished, kinds: list[CampaignFinding]) -> GroupSummary:
         "not_learned": sum(map(failed_to_learn, summaries)),
         "warnings": sorted({x for summary in summaries for x in summary.get("warnings", ())}),
         "valid_failures": sum(summary["valid_failures"] for summary in summaries),
-        "jobs": [_job(job, summary) for job, summary in finished],
+        "jobs": [_job(job, summary, causes[job.path]) for job, summary in finished],
         "kinds": kinds,
     }
 
 
-def _job(job: Job, summary: StressSummary) -> FinishedJob:
+def _job(job: Job, summary: StressSummary, causes: RunCauses | None) -> FinishedJob:
     figures: FinishedJob = {
         "seed": job.seed,
         "path": job.path,
@@ -82,6 +103,7 @@ def _job(job: Job, summary: StressSummary) -> FinishedJob:
         "valid_failures": summary["valid_failures"],
         "failure_kinds": summary["failure_kinds"],
         "limits_met": summary["limits_met"],
+        "unexplained_share": causes.unexplained_share if causes else None,
     }
     if "own_traffic" in summary:
         figures["own_traffic"] = summary["own_traffic"]
