@@ -22,12 +22,8 @@ from tether.stresstest.episodes.attacker_policies import (
 )
 from tether.stresstest.episodes.runner import EpisodeRunner, Episodes, draw_starts
 from tether.stresstest.search.archive import Failure, FailureArchive
-from tether.stresstest.search.selection import (
-    best_on_new_episodes,
-    goal_rate,
-    sharper_and_steady,
-    within_limits,
-)
+from tether.stresstest.search.logits import idling, sharper
+from tether.stresstest.search.selection import best_on_new_episodes, goal_rate, within_limits
 from tether.training.config import Config
 from tether.training.evaluation.best_policy import BestPolicies
 from tether.training.evaluation.intervals import cost_report, rate_interval
@@ -60,8 +56,8 @@ class Evaluation:
 
         def variants(policy: Policy) -> list[Policy]:
             # The published goal keeps its published way of choosing.
-            is_fault = self._scenario.goal == "fault"
-            return sharper_and_steady(policy, self._scenario.actions) if is_fault else []
+            changes = (sharper, idling) if self._scenario.goal == "fault" else ()
+            return [change(policy, self._scenario) for change in changes]
 
         return last._replace(policy=best_on_new_episodes(finalists, last.policy, trial, variants))
 

@@ -11,13 +11,14 @@ from jaxtyping import PyTree
 
 from tether.driving.attack_task import VICTIM, AttackTask
 from tether.envs.wrappers.batched import Batched
+from tether.envs.wrappers.centralised import central_spec
 from tether.envs.wrappers.fixed_agents import with_fixed_policy
 from tether.envs.wrappers.looped import Looped
 from tether.errors import InputError
 from tether.nn import Policy
 from tether.rollout import Rollout
 from tether.runtime.sharding import placed
-from tether.spec import VecEnv
+from tether.spec import EnvSpec, VecEnv
 from tether.store import RunFolder, SavedPolicy
 from tether.store.checkpoint import Checkpoint
 from tether.stresstest.analysis.crashes import judge
@@ -28,6 +29,7 @@ from tether.stresstest.search.archive import FailureArchive
 from tether.stresstest.search.failure_collector import FailureCollector, RecordEpisode
 from tether.stresstest.search.go_explore import GoExplore
 from tether.stresstest.search.imitation import Imitation
+from tether.stresstest.search.logits import calm
 from tether.stresstest.search.selection import FINALISTS, training_score
 from tether.stresstest.time_budget import TimeBudget
 from tether.stresstest.victims import Victim
@@ -83,13 +85,22 @@ class FalsificationSearch:
     def run(self, folder: RunFolder, quiet: bool, first: Policy | None) -> None:
         """Whatever stops it, the archive holds all that was found."""
         try:
-            trainer = Trainer(self._env(), self._config, first, callback=self)
+            env = self._env()
+            if first is None and self._imitates:
+                first = self._new_team(env.spec)
+            trainer = Trainer(env, self._config, first, callback=self)
             (trainer.resume if folder.resumed else trainer.begin)(folder)
             self.earlier_seconds = trainer.earlier_seconds
             fit([trainer], quiet)
             self.latest = trainer.saved
         finally:
             self._collector.enter(self._collector.judged(self._collector.due(everything=True)))
+
+    def _new_team(self, task: EnvSpec) -> Policy:
+        config = self._config
+        spec = central_spec(task) if config.centralised else task
+        designs = {group.name: config.learner.acting for group in spec.groups}
+        return calm(Policy.create(spec, designs, self._rng), self._runner.task.scenario)
 
     def _env(self) -> VecEnv:
         assert self._config.envs
@@ -136,8 +147,8 @@ class FalsificationSearch:
         done = self.team_steps // self._config.batch
         restarts = [round(share * self.updates) for share in _RESTARTS]
         if done in restarts and done >= _FEWEST_UPDATES and self._imitation.recent_faults < _NONE:
-            fresh = Policy.create(policy.spec, policy.designs, self._rng)
-            policy = replace(policy, actors=placed(fresh.actors))
+            assert self.latest
+            policy = replace(policy, actors=placed(self._new_team(self.latest.task).actors))
         return self._imitation.improved(policy, done / self.updates)
 
     def _plan_updates(self, owed: int) -> None:

@@ -33,8 +33,10 @@ _CHUNK = 8
 _MOST_DECISIONS, _MOST_VALUES = {"own": 4096, "explored": 8192}, 2**21
 _RECENT_DECAY, _EVEN_FAULTS = 0.8, 30
 """The two sources count the same when the team's own recent faults are so many."""
-_LAST_PROGRESS = 0.8
+_LAST_PROGRESS = 0.6
 """Imitation heeds no limit, so it leaves the rest of the run to the learner."""
+_ENOUGH_RATE = 0.15
+"""It also fades as the team's rate nears this. Its older failures would only hold it back."""
 _ADAM = optax.scale_by_adam()
 
 
@@ -53,7 +55,7 @@ class Imitation:
     """The latest failures' decisions, and the supervised steps that make them more likely."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self.recent_faults = 0.0
+        self.recent_faults = self._recent_episodes = 0.0
         """The team's own, each counted less with every update since."""
         self._rng = rng
         self._kept: dict[str, _Decisions] = {}
@@ -65,6 +67,7 @@ class Imitation:
         terminated, truncated, fault = on_host(flags)
         self.recent_faults = _RECENT_DECAY * self.recent_faults + int(fault.sum())
         ended, failed = terminated | truncated, fault.copy()
+        self._recent_episodes = _RECENT_DECAY * self._recent_episodes + int(ended.sum())
         for step in reversed(range(len(failed) - 1)):
             failed[step] |= failed[step + 1] & ~ended[step]
         (group,) = team.policy.spec.groups
@@ -87,6 +90,7 @@ class Imitation:
     def improved(self, policy: Policy, progress: float) -> Policy:
         """The policy after a few steps towards the kept decisions."""
         rate = _LEARNING_RATE * min(2 * (1 - progress / _LAST_PROGRESS), 1)
+        rate *= max(1 - self.recent_faults / max(self._recent_episodes, 1) / _ENOUGH_RATE, 0)
         if not self._kept or rate <= 0:
             return policy
         length = _CHUNK if any(actor.memory_size for actor in policy.actors.values()) else 1
@@ -105,12 +109,13 @@ class Imitation:
         return replace(policy, actors=actors)
 
     def stored(self) -> dict[str, PyTree]:
-        return {"kept": self._kept, "optimiser": self._optimiser, "faults": self.recent_faults}
+        recent = np.array([self.recent_faults, self._recent_episodes])
+        return {"kept": self._kept, "optimiser": self._optimiser, "recent": recent}
 
     def restore(self, checkpoint: Checkpoint, name: str, policy: Policy) -> None:
         """A checkpoint of an earlier release has nothing under that name, and begins afresh."""
         stored = checkpoint.nested(name)
-        self.recent_faults = float(stored.get("faults", 0.0))
+        self.recent_faults, self._recent_episodes = map(float, stored.get("recent", (0, 0)))
         self._kept = _in_order({key: _Decisions(**x) for key, x in stored.get("kept", {}).items()})
         if "optimiser" in stored:
             self._optimiser = checkpoint.restored(f"{name}/optimiser", _fresh_optimiser(policy))

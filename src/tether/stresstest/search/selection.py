@@ -1,14 +1,8 @@
 """Pick the best attacker policy that met its limits: a score in training, then a play-off."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
-import jax.numpy as jnp
-import numpy as np
-
-from tether.driving.simulator import ActionSet
 from tether.nn import Policy
-from tether.nn.networks import MLP
 from tether.spec import Limit
 from tether.spec.limits import CostSummary
 from tether.training.evaluation.best_policy import BestPolicies
@@ -16,8 +10,6 @@ from tether.training.evaluation.best_policy import BestPolicies
 FINALISTS = 3
 _NARROW_PASS_WEIGHT = 0.8
 """A policy that only just met a limit may well miss it in the evaluation."""
-_SHARPER, _CERTAIN = 3.0, 10.0
-"""A factor for a policy's logits, and a difference between two that leaves nothing to chance."""
 _Ranked = tuple[tuple[bool, float], Policy]
 
 
@@ -59,22 +51,6 @@ def best_on_new_episodes(
 
     winner = best([last, *(entry.policy for entry in reversed(finalists.entries))])
     return best(variants(winner[1]), winner)[1]
-
-
-def sharper_and_steady(policy: Policy, actions: ActionSet) -> list[Policy]:
-    """The policy with less chance in its choices, and one that idles wherever its mask allows.
-
-    The second is the `steady` baseline as a team. A user's own network has neither.
-    """
-    ((name, actor),) = policy.actors.items()
-    if not isinstance(network := actor.network, MLP):
-        return []
-    outputs = np.arange(actor.output_size) % len(actions.names)
-    brakes = np.array([effect.pace < 0 for effect in actions.effects])[outputs]
-    idling = _CERTAIN * (2 * (outputs == actions.idle) + brakes)
-    changes = (np.full(len(outputs), _SHARPER), 0 * idling), (0 * idling, idling)
-    networks = (network.rescaled(*(jnp.asarray(x, jnp.float32) for x in each)) for each in changes)
-    return [replace(policy, actors={name: replace(actor, network=each)}) for each in networks]
 
 
 def within_limits(costs: Mapping[str, CostSummary]) -> bool:
