@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from tether.driving.surroundings import Surroundings
 from tether.driving.trajectory import Contact, Escape, Motion, Trajectory, VictimObservations
 
 MANOEUVRES = ("none", "braked", "sped up", "changed lane")
@@ -155,6 +156,13 @@ def analysis(*causes, failures=40, reason=None):
     share, team_share = failures / (total or 1), 0.25 if failures else None
     rest = {"failures": failures, "share": share, "team_share": team_share, "reason": reason}
     return {"causes": list(causes), "unexplained": rest}
+
+
+def surroundings(decisions, **values):
+    """Of a victim at 25 m/s that meets nothing but `values`."""
+    names = Surroundings._fields
+    usual = dict.fromkeys(names, np.nan) | dict.fromkeys(names[names.index("cars_nearby") :], 0)
+    return np.tile([*(usual | {"seconds": 1, "own_speed": 25} | values).values()], (decisions, 1))
 
 
 def cost(mean, limit):

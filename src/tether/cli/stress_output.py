@@ -20,6 +20,7 @@ from tether.store.folder import CASES, CONFIG, FINDINGS, REPORT
 from tether.store.summary import (
     CampaignSummary,
     Cause,
+    Coverage,
     GroupSummary,
     MatchedCause,
     RateName,
@@ -34,6 +35,7 @@ from tether.training.logging.display import console
 from tether.user_code.references import CodeReference
 
 _MOST_KINDS = 5
+_MAIN_PARAMETERS = ("own_speed", "leader_speed", "closing_speed", "gap_ahead", "cars_nearby")
 _RATES: dict[RateName, str] = {"crash_rate": "any crash", "fault_rate": "lawful, at fault"}
 _VALID: dict[RateName, str] = {"valid_failure_rate": "and avoidable"}
 _IDM_NOTE = (
@@ -93,6 +95,8 @@ def show_stress(
             f"Layouts solved: {summary['layouts_solved']} of 81, in {took or 2000} episodes."
         )
     _show_findings(screen, summary)
+    if coverage := summary.get("coverage"):
+        _show_coverage(screen, coverage)
     screen.print(f"\nReport: {printable(result.path / REPORT)}")
     if summary["cases"]:
         file = result.path / (FINDINGS if summary["kinds"] else CASES)
@@ -339,6 +343,17 @@ def _show_findings(screen: Console, summary: StressSummary) -> None:
     if times := summary.get("needless_braking_failures"):
         crashes = count(times, "crash", "crashes")
         screen.print(f"Needless braking: {crashes}.{_example(summary, 'needless_braking')}")
+
+
+def _show_coverage(screen: Console, coverage: Coverage) -> None:
+    episodes = count(sum(coverage["episodes"].values()), "lawful episode")
+    screen.print(f"\nCovered, in {count(coverage['decisions'], 'decision')} of {episodes}:")
+    for parameter in coverage["parameters"]:
+        if parameter["name"] in _MAIN_PARAMETERS:
+            met = " to ".join(map(number, parameter["range"] or ()))
+            met = f"{met} {parameter['unit']}".strip() if met else "never met"
+            screen.print(printable(f"  {parameter['label']}: {met}"))
+    screen.print("Nothing outside these ranges is known to be searched. The report has every band.")
 
 
 def _example(summary: StressSummary, category: Category) -> str:

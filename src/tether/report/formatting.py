@@ -77,6 +77,18 @@ def count(amount: int, noun: str, plural: str | None = None) -> str:
     return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
 
 
+def band_name(low: float | None, high: float | None, unit: str, with_unit: bool = False) -> str:
+    """The values from `low` up to `high`. Without a unit they are whole, and `high` is left out."""
+    shown = f" {unit}" if with_unit and unit else ""
+    if high is None:
+        return "measured" if low is None else f"{low:g}{shown} or more"
+    if not unit:
+        low, high = low or 0, high - 1
+    if low is None:
+        return f"under {high:g}{shown}"
+    return f"{low:g}" if low == high else f"{low:g} to {high:g}{shown}"
+
+
 def duration(seconds: float | None) -> str:
     if not is_number(seconds):
         return MISSING

@@ -30,7 +30,7 @@ _RESERVE_BYTES = 150_000
 _MOST_CHARACTERS, _MOST_SETTINGS, _MOST_COSTS, _MOST_LEVELS = 5000, 300, 8, 64
 _MOST_CAUSES_LISTED = 12
 
-_STYLES = ("page.css", "figures.css", "findings.css", "causes.css", "print.css")
+_STYLES = ("page.css", "figures.css", "findings.css", "causes.css", "coverage.css", "print.css")
 _SCRIPTS = ("trajectory.js", "road.js", "player.js", "page.js")
 
 
@@ -152,7 +152,7 @@ def _templates() -> jinja2.Environment:
     of_causes = cause_figures.mistake_scenes, cause_figures.boundary_plot
     filters = *numbers, *words, *figures, *on_causes, *across_runs, *of_causes
     templates.filters.update({each.__name__: each for each in filters})
-    templates.filters["counted"] = formatting.count
+    templates.filters.update(counted=formatting.count, band_name=formatting.band_name)
     return templates
 
 

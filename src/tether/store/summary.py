@@ -217,6 +217,55 @@ OwnTraffic = TypedDict(
 """The victim in its untouched environment, from the seeds 0 to `episodes` - 1."""
 
 
+CoverageStatus = Literal["searched", "thin", "untouched"]
+
+
+class CoverageBand(TypedDict):
+    """The decisions at which a parameter was at least `low` and under `high`. None is open."""
+
+    low: float | None
+    high: float | None
+    decisions: int
+    status: CoverageStatus
+
+
+class CoveredParameter(TypedDict):
+    """The exposure to one quantity."""
+
+    name: str
+    label: str
+    unit: str
+    range: list[float] | None
+    """The lowest and the highest value that was met."""
+    bands: list[CoverageBand]
+
+
+class CoveredEncounter(TypedDict):
+    """The exposure to a manoeuvre, or to a sort of traffic."""
+
+    name: str
+    label: str
+    decisions: int
+    status: CoverageStatus
+
+
+class Coverage(TypedDict):
+    """The conditions that the victim met in the episodes that were counted."""
+
+    counted: str
+    """Which those were, in words."""
+    episodes: dict[str, int]
+    decisions: int
+    seconds: float
+    distance_m: float
+    thin_below: int
+    parameters: list[CoveredParameter]
+    encounters: list[CoveredEncounter]
+    not_searched: list[str]
+    thinly_searched: list[str]
+    never_varied: list[str]
+
+
 class SweepLevel(TypedDict):
     """The result of the stress test at one level of a sweep."""
 
@@ -248,6 +297,7 @@ class StressSummary(EvaluationSummary, CasesSummary):
     victim_fingerprint: NotRequired[str]
     warnings: NotRequired[list[str]]
     conditions: NotRequired[str]
+    coverage: NotRequired[Coverage]
     simulator: NotRequired[Literal["compiled", "highway-env"]]
     simulator_note: NotRequired[str]
     env: NotRequired[str]

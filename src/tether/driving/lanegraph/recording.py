@@ -1,6 +1,6 @@
 """What a simulator records of one episode on a lane graph, and what the monitor makes of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -99,3 +99,5 @@ class Judgement:
     """The victim braked hard with nothing to brake for, and was hit from behind."""
     margin_m: float
     """How near the victim came to a contact of its own fault. It only guides the search."""
+    surroundings: np.ndarray = field(compare=False, repr=False)
+    """[decisions, the fields of `Surroundings`], from which coverage is stated."""

@@ -7,6 +7,7 @@ from tether.driving.lanegraph.monitor import budgets, incidents
 from tether.driving.lanegraph.monitor.blame import blame
 from tether.driving.lanegraph.monitor.collisions import collision
 from tether.driving.lanegraph.monitor.encounter import Encounter
+from tether.driving.lanegraph.monitor.exposure import surroundings_in
 from tether.driving.lanegraph.monitor.margin import margin_m
 from tether.driving.lanegraph.monitor.offences import Offences
 from tether.driving.lanegraph.monitor.traffic import Traffic
@@ -45,4 +46,5 @@ def judge(recording: Recording, scenario: EnvScenario, conflicts: Conflicts) -> 
         off_road=off_road,
         needless_braking=braking,
         margin_m=margin_m(traffic, offences, crash, min(end, off_road.frame) if off_road else end),
+        surroundings=surroundings_in(traffic, offences),
     )
