@@ -198,7 +198,9 @@ def test_a_search_that_is_stopped_ends_as_an_unbroken_one_does(tmp_path, monkeyp
             run("broken")
     with pytest.raises(InputError, match="other settings: seed"):
         run("broken", seed=1)
-    assert run("broken")["funnel"] == whole["funnel"]
+    resumed = run("broken")
+    assert (resumed["funnel"], resumed["coverage"]) == (whole["funnel"], whole["coverage"])
+    assert whole["coverage"]["episodes"]["exploration"] > 0
     for name in ("cases.jsonl", "policy.safetensors"):
         assert (tmp_path / "broken" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
     assert not list(tmp_path.rglob("resume*"))

@@ -24,6 +24,7 @@ from tether.stresstest.analysis.evaluation import Evaluation
 from tether.stresstest.cases.writer import CaseWriter
 from tether.stresstest.config import StressConfig
 from tether.stresstest.confirmation import confirmations
+from tether.stresstest.coverage.statement import coverage_of
 from tether.stresstest.episodes.runner import EpisodeRunner, draw_starts
 from tether.stresstest.search.archive import Failure
 from tether.stresstest.search.falsification import FalsificationSearch
@@ -123,6 +124,7 @@ class StressRun:
             "compile_seconds": clock.compile_seconds,
             "interrupted": bool(interrupted),
             "sweep": None,
+            "coverage": coverage_of(search.exposure.state, "straight road"),
             **findings,  # type: ignore[typeddict-item]  # It lacks the keys of --env.
         }
         self.publish()

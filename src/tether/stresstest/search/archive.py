@@ -9,6 +9,7 @@ import numpy as np
 
 from tether.runtime.trees import stack
 from tether.stresstest.analysis.crashes import Crash
+from tether.stresstest.coverage.batches import BatchExposure
 from tether.stresstest.episodes.concrete_scenario import ConcreteScenario, ScenarioTable
 from tether.stresstest.episodes.runner import Episodes
 
@@ -82,8 +83,8 @@ class Reservoir:
 class FailureArchive:
     """How many episodes reached each stage of `FUNNEL`, and samples of the faults."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        self.funnel = Counter(dict.fromkeys(FUNNEL, 0))
+    def __init__(self, rng: np.random.Generator, exposure: BatchExposure | None = None) -> None:
+        self.funnel, self._exposure = Counter(dict.fromkeys(FUNNEL, 0)), exposure
         self.valid, self.too_late = Reservoir(rng), Reservoir(rng)
         self.first_valid_step: int | None = None
 
@@ -96,6 +97,8 @@ class FailureArchive:
     ) -> None:
         """`steps` says how many decisions the search had used when each episode was over."""
         self.funnel["episodes"] += len(crashes)
+        if self._exposure:
+            self._exposure.enter(episodes, crashes, found_by)
         for index, crash in enumerate(crashes):
             if crash is None:
                 continue

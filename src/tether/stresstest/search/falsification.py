@@ -18,10 +18,13 @@ from tether.errors import InputError
 from tether.nn import Policy
 from tether.rollout import Rollout
 from tether.runtime.sharding import placed
+from tether.settings import build, to_data
 from tether.spec import EnvSpec, VecEnv
 from tether.store import RunFolder, SavedPolicy
 from tether.store.checkpoint import Checkpoint
 from tether.stresstest.analysis.crashes import judge
+from tether.stresstest.coverage.batches import BatchExposure
+from tether.stresstest.coverage.exposure import ExposureState
 from tether.stresstest.episodes import attacker_policies
 from tether.stresstest.episodes.concrete_scenario import ScenarioTable
 from tether.stresstest.episodes.runner import EpisodeRunner, is_crowded
@@ -62,7 +65,8 @@ class FalsificationSearch:
         self._rng = np.random.default_rng([config.seed, 2])
         self.updates = self._most_updates = max(_team_steps(config, explore) // config.batch, 1)
         self._explore_budget = config.steps - self.updates * config.batch if explore else 0
-        self.archive = FailureArchive(self._rng)
+        self.exposure = BatchExposure(runner.task.scenario)
+        self.archive = FailureArchive(self._rng, self.exposure)
         self.finalists = BestPolicies(FINALISTS)
         self._collector = FailureCollector(runner.task, self.archive)
         self._explorer = GoExplore(runner, self.archive.valid, self._rng)
@@ -167,6 +171,7 @@ class FalsificationSearch:
             "steps": (self.team_steps, self.explore_steps),
             "generator": self._rng.bit_generator.state,
             "ledger": self.archive.stored(table),
+            "exposure": to_data(self.exposure.state),
             "explorer": self._explorer.stored(table),
             "rates": [entry.score for entry in self.finalists.entries],
         }
@@ -189,6 +194,7 @@ class FalsificationSearch:
         self._budget.earlier_s, self.updates = notes.get("clock", (0.0, self.updates))
         self._rng.bit_generator.state = notes["generator"]
         self.archive.restore(notes["ledger"], table)
+        self.exposure.restore(build(ExposureState, notes.get("exposure", {})))
         self._explorer.restore(notes["explorer"], table)
         self._collector.restore(stored["harvest"])
         self._imitation.restore(checkpoint, "company/imitation", team.policy)
