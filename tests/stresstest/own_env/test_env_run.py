@@ -149,6 +149,9 @@ def test_a_run_keeps_to_its_steps_and_every_case_replays(undisturbed):
     assert summary["episodes"] == summary["own_traffic"]["episodes"] == SMALL["episodes"]
     assert summary["valid_failures"] == summary["funnel"]["valid"] > 0
     assert (summary["cases"], summary["unrepeatable_cases"]) == (len(cases(undisturbed)), 0)
+    counted = summary["coverage"]["episodes"]
+    assert counted["own_traffic"] == SMALL["episodes"] < sum(counted.values())
+    assert sum(counted.values()) <= summary["funnel"]["episodes"]
     assert_cases_replay(undisturbed, "mine.py:speeds", "mine.py:make")
 
 

@@ -79,6 +79,7 @@ def test_the_twin_is_the_default_and_its_cases_recur_in_highway_env(undisturbed)
     summary, cases, _ = result(undisturbed)
     assert (summary["simulator"], summary["train_steps"]) == ("compiled", 1000)
     assert summary["cases"] > summary["unrepeatable_cases"] == 0
+    assert summary["coverage"]["episodes"]["trained"] > 0
     replayed = tether.replay(
         undisturbed / "cases.jsonl", "mine.py:speeds", env="mine.py:make", workers=0
     )

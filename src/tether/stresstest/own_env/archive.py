@@ -4,11 +4,12 @@ import itertools
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tether.driving.lanegraph.attack import Episode
 from tether.settings import Settings, to_data
+from tether.stresstest.coverage.exposure import Exposure, ExposureState
 from tether.stresstest.own_env.outcome import Category, EpisodeOutcome, kind_of
 from tether.stresstest.own_env.search import Tactics
 from tether.stresstest.search.archive import FUNNEL
@@ -57,6 +58,7 @@ class ArchiveState(Settings):
     funnel: Mapping[str, int]
     kinds: tuple[KindRecord, ...] = ()
     strata: tuple[Stratum, ...] = ()
+    exposure: ExposureState = field(default_factory=ExposureState)
 
 
 def kind_key(category: Category, episode: Episode) -> tuple[Category, str]:
@@ -69,7 +71,7 @@ class FindingArchive:
 
     def __init__(self, record: Callable[[Episode], dict[str, object]]) -> None:
         self._record = record
-        self.funnel = Counter(dict.fromkeys(FUNNEL, 0))
+        self.funnel, self.exposure = Counter(dict.fromkeys(FUNNEL, 0)), Exposure()
         self._kinds: dict[tuple[Category, str], KindRecord] = {}
         self._strata: dict[str, Stratum] = {}
         self.team_failures: list[Found] = []
@@ -78,10 +80,11 @@ class FindingArchive:
     @property
     def state(self) -> ArchiveState:
         kept = tuple(self._kinds.values()), tuple(self._strata.values())
-        return ArchiveState(dict(self.funnel), *kept)
+        return ArchiveState(dict(self.funnel), *kept, self.exposure.state)
 
     def restore(self, state: ArchiveState) -> None:
         self.funnel = Counter(state.funnel)
+        self.exposure.restore(state.exposure)
         self._kinds = {(kind.category, kind.name): kind for kind in state.kinds}
         # An older checkpoint has no signatures, so its kinds stand in for them.
         strata = state.strata or [Stratum(x.name, x.count, x.kept) for x in self.kinds("valid")]
@@ -107,6 +110,8 @@ class FindingArchive:
         crashed, valid = outcome.crashed, events["valid_failure_rate"]
         stages = True, crashed, crashed and judgement.lawful, events["fault_rate"], valid
         self.funnel.update(itertools.compress(FUNNEL, stages))
+        if judgement.lawful:
+            self.exposure.add(judgement.surroundings, found_by)
         if not (category := outcome.category) or not outcome.episode:
             return
         key = kind_key(category, outcome.episode)

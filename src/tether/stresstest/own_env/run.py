@@ -14,6 +14,7 @@ from tether.report.headline import overall_verdict
 from tether.store.files import write_atomically
 from tether.store.folder import REPORT, SEARCH_CHECKPOINT, SUMMARY, RunFolder, read_metrics
 from tether.store.summary import FORMAT, StressSummary
+from tether.stresstest.coverage.statement import coverage_of
 from tether.stresstest.own_env.causes import EnvCauses
 from tether.stresstest.own_env.checkpoint import RunState
 from tether.stresstest.own_env.compiled.link import TwinLink
@@ -194,6 +195,7 @@ class EnvStressRun:
             "compile_seconds": twin.compile_seconds if twin else 0.0,
             "interrupted": stages.hurried,
             "sweep": None,
+            "coverage": coverage_of(archive.exposure.state, "twin" if twin else "highway-env"),
             **findings,
         }
         self.publish()
