@@ -121,7 +121,8 @@ def cases(folder="run"):
 
 
 def result(folder="run"):
-    summary = read(Path(folder, "summary.json")) | {"date": None, "train_seconds": None}
+    summary = read(Path(folder, "summary.json"))
+    summary |= dict.fromkeys(["date", "train_seconds", "causes_seconds"])
     return summary, cases(folder), read(Path(folder, "attackers.json"))
 
 

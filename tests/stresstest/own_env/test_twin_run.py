@@ -60,7 +60,7 @@ def run(command):
 
 def result(folder=Path("run")):
     summary = json.loads((folder / "summary.json").read_text())
-    summary |= dict.fromkeys(["date", "train_seconds", "compile_seconds"])
+    summary |= dict.fromkeys(["date", "train_seconds", "compile_seconds", "causes_seconds"])
     return summary, *((folder / x).read_text() for x in ("cases.jsonl", "attackers.json"))
 
 
