@@ -14,6 +14,7 @@ from tether.driving.trajectory import CAR_LENGTH_M
 
 _LEAD_S, _RECENT_S = 1.5, 3.0
 _EDGES_M = CAR_LENGTH_M * np.array([-1.5, 0.0, 1.5, 4.0])
+_CLOSING_EDGES_M_S = 2.5, 7.5
 _MOST_COUNTED = 2
 
 
@@ -34,6 +35,8 @@ class Precursor(NamedTuple):
     nearer: int
     """How many cars were nearer than that one."""
     other_changing_lane: bool
+    closing: int = 0
+    """How fast the two were nearing along the road: 0 (hardly, or not at all), 1 or 2."""
 
 
 def precursors(
@@ -56,12 +59,13 @@ def precursors(
     age_s = (decision[:, None] - decisions) * timing.decision_s
     had_turned = (turned & (age_s > 0) & (age_s <= _RECENT_S)).any(axis=1)
 
-    x, lane, steered_for = (
+    x, speed, lane, steered_for = (
         values[rows, decision * timing.frames]
-        for values in (frames.x, frames.lane, frames.steered_for)
+        for values in (frames.x, frames.speed, frames.lane, frames.steered_for)
     )
     ahead = x - x[:, victim, None]
     nearer = (np.abs(ahead) < np.abs(ahead[rows, other, None])).sum(axis=1) - 1
+    closing = np.sign(ahead[rows, other]) * (speed[:, victim] - speed[rows, other])
     columns = (
         turned[rows, decision],
         np.array(scenario.actions.effects)[actions[rows, decision], 0],
@@ -70,5 +74,6 @@ def precursors(
         np.digitize(ahead[rows, other], _EDGES_M),
         np.clip(nearer, 0, _MOST_COUNTED),
         (steered_for != lane)[rows, other],
+        np.digitize(closing, _CLOSING_EDGES_M_S),
     )
     return [Precursor(*row) for row in zip(*(x.tolist() for x in columns), strict=True)]

@@ -15,6 +15,7 @@ from tether.stresstest.episodes.runner import Episodes
 
 Item = TypeVar("Item")
 FUNNEL = ("episodes", "crashes", "lawful", "at_fault", "valid")
+EXPLORATION = "exploration"
 _MOST_OF_A_STRATUM = 256
 _ALIKE_M, _ALIKE_LANES = 3.0, 1
 _Stratum = tuple[str | int, ...]
@@ -36,7 +37,8 @@ class Failure(NamedTuple):
 class Reservoir:
     """A stratified reservoir sample of failures, so that common ones never crowd out rare ones.
 
-    A stratum is the place of the contact, with the decision that led to it.
+    A stratum is the place of the contact, with the decision that led to it. The explorer's failures
+    have strata of their own, since a trained team repeats its one trick thousands of times.
     """
 
     def __init__(self, rng: np.random.Generator) -> None:
@@ -45,7 +47,7 @@ class Reservoir:
         self._rng = rng
 
     def add(self, failure: Failure) -> None:
-        stratum = _stratum(failure.crash)
+        stratum = _stratum(failure)
         kept = self.kept.setdefault(stratum, [])
         self.counts[stratum] += 1
         place = int(self._rng.integers(self.counts[stratum]))
@@ -76,7 +78,7 @@ class Reservoir:
             kept = [
                 Failure(table.entries[n], Crash(*crash).restored(), by) for n, crash, by in rows
             ]
-            stratum = _stratum(kept[0].crash)
+            stratum = _stratum(kept[0])
             self.counts[stratum], self.kept[stratum] = count, kept
 
 
@@ -122,9 +124,10 @@ class FailureArchive:
         self.too_late.restore(too_late, table)
 
 
-def _stratum(crash: Crash) -> _Stratum:
+def _stratum(failure: Failure) -> _Stratum:
+    crash = failure.crash
     if crash.precursor:
-        return crash.side, *crash.precursor
+        return crash.side, *crash.precursor, failure.found_by == EXPLORATION
     return crash.side, crash.victim_move.name, crash.other_move.name, min(crash.crowd, 4)
 
 

@@ -28,7 +28,7 @@ from tether.stresstest.coverage.exposure import ExposureState
 from tether.stresstest.episodes import attacker_policies
 from tether.stresstest.episodes.concrete_scenario import ScenarioTable
 from tether.stresstest.episodes.runner import EpisodeRunner, is_crowded
-from tether.stresstest.search.archive import FailureArchive
+from tether.stresstest.search.archive import EXPLORATION, FailureArchive
 from tether.stresstest.search.failure_collector import FailureCollector, RecordEpisode
 from tether.stresstest.search.go_explore import GoExplore
 from tether.stresstest.search.imitation import Imitation
@@ -205,7 +205,7 @@ class FalsificationSearch:
         episodes = self._explorer.play(count, attacker_policies.trained(team, self._rng))
         crashes = judge(self._runner.task, episodes)
         steps = self.steps + episodes.length.cumsum()
-        self.archive.enter(episodes, crashes, "exploration", steps)
+        self.archive.enter(episodes, crashes, EXPLORATION, steps)
         self.explore_steps += int(episodes.length.sum())
         self._explorer.learn(episodes, crashes)
         if self._imitates:

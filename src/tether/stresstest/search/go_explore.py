@@ -35,7 +35,6 @@ _HABIT_SHAPE = 0.5
 """Of the Dirichlet distribution from which a car's odds for its actions are drawn."""
 _PRUDENT_SHARE = 0.5
 """These episodes keep to the team's mask. The others try what it leaves out."""
-_RARITY = 1.0
 
 
 @dataclass
@@ -169,10 +168,11 @@ class GoExplore:
         return drawn
 
     def _rare_failures(self, count: int) -> list[_Cell]:
+        """A stratum is drawn the less, the more of its failures are known."""
         if not count:
             return []
         strata = list(self._failures.kept.values())
-        weights = np.array([self._failures.counts[x] for x in self._failures.kept]) ** -_RARITY
+        weights = 1 / np.array([self._failures.counts[x] for x in self._failures.kept])
         drawn = self._rng.choice(len(strata), count, p=weights / weights.sum())
         chosen = [strata[i][self._rng.integers(len(strata[i]))].concrete for i in drawn]
         return [_Cell(concrete, len(concrete.actions), 1.0) for concrete in chosen]
