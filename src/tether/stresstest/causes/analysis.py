@@ -118,7 +118,7 @@ class CauseAnalysis:
         outside = tested.fresh.mistake[tested.is_just_outside] != Mistake.NONE
         return {
             "id": self._ids[number],
-            "description": describe_cause(tested.rule, kinds),
+            "description": describe_cause(tested.rule, kinds, mistakes.features),
             "mistakes": [MISTAKE_NAMES[kind] for kind in kinds],
             "rule": stored_rule(tested.rule),
             "repair": self._repair(number),

@@ -24,13 +24,18 @@ class Feature(NamedTuple):
     needs_memory: bool = False
 
 
+def _flag(without: str, with_it: str) -> Feature:
+    """A feature that is 0 or 1. It has no label, since it is no part of a description."""
+    return Feature("", "", 1, "", (without, with_it))
+
+
 FEATURES = {
-    "ahead_m": Feature("distance ahead", "m", 0.5, "that car is {}", ("behind", "ahead")),
-    "slower_m_s": Feature("closing speed", "m/s", 0.5, "that car is {}", ("faster", "slower")),
-    "speed_m_s": Feature("the other car's speed", "m/s", 0.5, "that car drives at {}"),
-    "own_speed_m_s": Feature("the victim's speed", "m/s", 0.5, "the victim drives at {}"),
-    "distance_m": Feature("distance", "m", 1, "that car is {} away"),
-    "aside_m": Feature("distance to the side", "m", 0.25, "that car is {} to the side"),
+    "ahead_m": Feature("distance ahead", "m", 0.2, "that car is {}", ("behind", "ahead")),
+    "slower_m_s": Feature("closing speed", "m/s", 0.2, "that car is {}", ("faster", "slower")),
+    "speed_m_s": Feature("the other car's speed", "m/s", 0.2, "that car's speed is {}"),
+    "own_speed_m_s": Feature("the victim's speed", "m/s", 0.5, "the victim's speed is {}"),
+    "distance_m": Feature("distance", "m", 0.5, "that car is {} away"),
+    "aside_m": Feature("distance to the side", "m", 0.1, "that car is {} to the side"),
     "right_m": Feature(
         "distance to the right", "m", 0.5, "that car is {}", ("to the left", "to the right")
     ),
@@ -38,8 +43,14 @@ FEATURES = {
         "sideways speed towards the victim",
         "m/s",
         0.1,
-        "that car moves sideways at {}",
+        "that car's sideways speed is {}",
         ("away from the victim", "towards the victim"),
+    ),
+    "off_heading_m": Feature(
+        "distance from the victim's heading", "m", 0.1, "that car is {} off the victim's heading"
+    ),
+    "bearing_deg": Feature(
+        "bearing from the victim", "degrees", 1, "that car's bearing is {} from straight ahead"
     ),
     "angle_deg": Feature("angle between the cars", "degrees", 5, "the cars' headings differ by {}"),
     "contact_s": Feature("time to collision", "s", 0.25, "the time to collision is {}"),
@@ -67,7 +78,7 @@ FEATURES = {
         "from the other car to one in the next lane",
         "m",
         1,
-        "the nearest car in a lane beside that car is {} from level with it",
+        "the nearest car in a lane beside that car is {} ahead of it or behind it",
     ),
     "its_leader_m": Feature(
         "from the other car to its leader", "m", 1, "that car is {} behind the next in its lane"
@@ -76,7 +87,10 @@ FEATURES = {
         "from the other car to its follower", "m", 1, "that car is {} ahead of the next in its lane"
     ),
     "leader_m": Feature(
-        "distance to a third car ahead", "m", 1, "any third car ahead of the victim is {} away"
+        "distance to a third car ahead",
+        "m",
+        1,
+        "the next other car in the victim's lane is {} ahead",
     ),
     "follower_m": Feature(
         "distance to a third car behind", "m", 1, "the car behind the victim is {} away"
@@ -85,18 +99,18 @@ FEATURES = {
         "distance to a third car on the left",
         "m",
         1,
-        "the nearest third car on the victim's left is {} from level with it",
+        "the nearest third car on the victim's left is {} ahead or behind",
     ),
     "on_right_m": Feature(
         "distance to a third car on the right",
         "m",
         1,
-        "the nearest third car on the victim's right is {} from level with it",
+        "the nearest third car on the victim's right is {} ahead or behind",
     ),
     "lanes_left": Feature("lanes on the left", "", 1, "the victim has {} lanes on its left"),
     "lanes_right": Feature("lanes on the right", "", 1, "the victim has {} lanes on its right"),
     "own_drift_m_s": Feature(
-        "the victim's sideways speed", "m/s", 0.1, "the victim moves sideways at {}"
+        "the victim's sideways speed", "m/s", 0.1, "the victim's sideways speed is {}"
     ),
     "own_change_s": Feature(
         "time since the victim's lane change",
@@ -119,6 +133,9 @@ FEATURES = {
         "that car's lowest speed in the last 6 s is {}",
         needs_memory=True,
     ),
+    "standing_s": Feature(
+        "time for which the other car has stood", "s", 0.1, "that car has stood for {}", None, True
+    ),
     "own_slowest_m_s": Feature(
         "the victim's lowest recent speed",
         "m/s",
@@ -137,11 +154,19 @@ FEATURES = {
     "time_s": Feature(
         "time in the episode", "s", 0.5, "the episode has lasted {}", needs_memory=True
     ),
-    "unheeded": Feature("", "", 1, "nothing else holds the victim back"),
-    "would_change_lane": Feature("", "", 1, "the victim would change lane without that car"),
+    "approaching": _flag(
+        "that car is on the victim's way", "that car is coming to a conflict zone"
+    ),
+    "worst_case": _flag("that car keeps its course", "that car may cut in, brake or pull out"),
+    "unheeded": _flag("the victim would do right anyway", "nothing else holds the victim back"),
+    "would_change_lane": _flag(
+        "the victim has no wish to change lane", "the victim would change lane without that car"
+    ),
 }
 """The last two are 1 if the action that the victim takes without the other car would be a mistake,
 and if it would be a mistaken lane change."""
+PLAIN = ("ahead_m", "slower_m_s", "speed_m_s", "distance_m", "aside_m", "right_m", "zone_m", "cars")
+"""Of two rules that are about as good, the one with these is preferred."""
 COLUMNS = {name: column for column, name in enumerate(FEATURES)}
 _STEPS = np.array([feature.step for feature in FEATURES.values()])
 
@@ -177,6 +202,7 @@ def measured(cars: Places, other: np.ndarray, paths: CurveTable) -> dict[str, np
         return np.asarray((third & (distances < distances[rows, other, None])).sum(axis=1))
 
     left, right = lanes_free(own)
+    seen_at = from_own[rows, other] * np.exp(-1j * own.angle)
     return {
         "ahead_m": on_path.s - own.s,
         "slower_m_s": own.speed - its.speed * turn.real,
@@ -186,8 +212,11 @@ def measured(cars: Places, other: np.ndarray, paths: CurveTable) -> dict[str, np
         "aside_m": np.abs(right_m),
         "right_m": right_m,
         "drift_m_s": -np.sign(right_m) * its.speed * np.sin(its.angle),
+        "off_heading_m": np.abs(seen_at.imag),
+        "bearing_deg": np.degrees(np.abs(np.angle(seen_at))),
         "angle_deg": np.degrees(np.abs(np.angle(facing[rows, other] / facing[:, VICTIM]))),
         "zone_m": its.zone - its.s - its.length / 2,
+        "approaching": its.zone - its.s > its.length / 2,
         "own_zone_m": its.victim_zone - own.s - own.length / 2,
         "cars": seen.sum(axis=1),
         "cars_ahead": (seen & (from_own.real > 0)).sum(axis=1),
@@ -206,6 +235,7 @@ def measured(cars: Places, other: np.ndarray, paths: CurveTable) -> dict[str, np
         "own_change_s": own.changed_s,
         "change_s": its.changed_s,
         "slowest_m_s": its.slowest,
+        "standing_s": its.standing_s,
         "own_slowest_m_s": own.slowest,
         "acceleration_m_s2": its.acceleration,
     }
@@ -215,7 +245,8 @@ def in_words(name: str, low: float | None, high: float | None) -> str:
     """A clause which says that a feature lies between two bounds."""
     feature = FEATURES[name]
     if not feature.label:
-        return feature.sentence if low else f"it is not so that {feature.sentence}"
+        assert feature.signs
+        return feature.signs[bool(low)]
     return feature.sentence.format(_range(feature, low, high))
 
 

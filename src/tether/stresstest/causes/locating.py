@@ -13,6 +13,7 @@ from tether.stresstest.causes.situations import Situations, TraceTable
 from tether.stresstest.causes.traces import VICTIM, Intents, Trace
 
 UNEXPLAINED = -1
+_LATER_WORTH, _PRECISION_POWER = 0.8, 2
 _WINDOW_S, _MOST_OF_A_FAILURE, _NEAR_M = 5.0, 6, 100.0
 
 
@@ -29,12 +30,16 @@ class Mistakes(NamedTuple):
         return Mistakes(self.situations.take(index), *(values[index] for values in self[1:]))
 
     def explained(self, rules: Sequence[CauseRule], traces: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each trace, the rule that covers most of its mistakes, and the first that it covers.
+        """For each trace, the rule that covers its mistakes best, and the first that it covers.
 
-        Both are UNEXPLAINED if no rule covers any.
+        Both are UNEXPLAINED if no rule covers any. An earlier mistake counts for more, since it
+        may have led to the later ones, and so does a more precise rule.
         """
         covered = np.array([rule.covers(self.features) for rule in rules] or [self.trace < 0])
-        votes = np.array([np.bincount(self.trace, each, traces) for each in covered])
+        number = np.arange(len(self.trace)) - np.searchsorted(self.trace, self.trace)
+        worth = np.array([rule.precision**_PRECISION_POWER for rule in rules] or [0])
+        counts = [np.bincount(self.trace, each * _LATER_WORTH**number, traces) for each in covered]
+        votes = np.array(counts) * worth[:, None]
         rule = np.where(votes.any(axis=0), votes.argmax(axis=0), UNEXPLAINED)
         own = np.flatnonzero(covered[rule[self.trace], np.arange(len(self.trace))])[::-1]
         first = np.full(traces, UNEXPLAINED)
@@ -43,11 +48,17 @@ class Mistakes(NamedTuple):
 
 
 def locate(table: TraceTable, handling: Handling) -> Mistakes:
-    """Those towards the car that the victim hit, in the last seconds before each crash."""
+    """Those towards the car that the victim hit, in the last seconds before each crash.
+
+    Only where the victim made none towards that car's course is its worst case looked at.
+    """
     others = np.array([trace.other or VICTIM for trace in table.traces])[table.trace]
     left = table.ends[table.trace] - np.arange(len(table.trace))
     rows = np.flatnonzero((others != VICTIM) & ((left - 1) * table.decision_s < _WINDOW_S))
-    found = _mistakes(table, table.as_played(rows, others[rows]), handling)
+    played = table.as_played(rows, others[rows])
+    plain = _kinds(table, played, handling) != Mistake.NONE
+    is_worst = ~np.isin(table.trace[rows], table.trace[rows[plain]])
+    found = _mistakes(table, played._replace(worst_case=is_worst), handling)
     # A victim that decides often repeats each mistake many times.
     counts = np.bincount(found.trace, minlength=len(table.traces))
     number = np.arange(len(found.trace)) - (counts.cumsum() - counts)[found.trace]
@@ -62,27 +73,32 @@ class RuleEncounters(NamedTuple):
 
 
 def encounters(traces: Sequence[Trace], rule: CauseRule, handling: Handling) -> RuleEncounters:
-    """With any car, in any episodes. Only the conditions that a description states count."""
+    """With any car, in any episodes. Only the rule's observable conditions count."""
     table = TraceTable(traces)
     cars = table.places(table.as_played(everything := np.arange(len(table.trace)), 0 * everything))
     position = table.paths.at(cars.path, cars.s, cars.lateral)[0]
     near = cars.present & (np.abs(position - position[:, VICTIM, None]) < _NEAR_M)
     near[:, VICTIM] = False
     each = table.as_played(*np.nonzero(near))
-    features = features_of(table, each, handling, 0 * each.row)
-    each = each.take(CauseRule(rule.stated).covers(features))
-    forecast = Forecast(table.places(each), each.other, table.paths, handling)
-    erred = forecast.mistakes(Intents(*(x[each.row] for x in table.intents))) != Mistake.NONE
+    each = Situations.joined([each, each._replace(worst_case=~each.worst_case)])
+    features = features_of(table, each, Forecast(table, each, handling))
+    covered = rule.observable.covers(features)
+    each = each.take(covered & (~each.worst_case | rule.is_of_worst_case))
+    erred = _kinds(table, each, handling) != Mistake.NONE
+    forecast = Forecast(table, each, handling)
     found = np.zeros((2, len(traces), table.decision.max() + 1), bool)
     for flags, rows in zip(found, (forecast.is_critical() | erred, erred), strict=True):
         flags[table.trace[each.row[rows]], table.decision[each.row[rows]]] = True
     return RuleEncounters(*found)
 
 
+def _kinds(table: TraceTable, played: Situations, handling: Handling) -> np.ndarray:
+    taken = Intents(*(values[played.row] for values in table.intents))
+    return Forecast(table, played, handling).mistakes(taken)
+
+
 def _mistakes(table: TraceTable, played: Situations, handling: Handling) -> Mistakes:
-    forecast = Forecast(table.places(played), played.other, table.paths, handling)
-    kinds = forecast.mistakes(Intents(*(x[played.row] for x in table.intents)))
+    kinds = _kinds(table, played, handling)
     wrong, kinds = played.take(kinds != Mistake.NONE), kinds[kinds != Mistake.NONE]
-    return Mistakes(
-        wrong, table.trace[wrong.row], kinds, features_of(table, wrong, handling, kinds)
-    )
+    features = features_of(table, wrong, Forecast(table, wrong, handling), kinds)
+    return Mistakes(wrong, table.trace[wrong.row], kinds, features)

@@ -15,6 +15,8 @@ from tether.stresstest.causes.traces import VICTIM, Intents, Places, TraceOrigin
 
 _HISTORIES_S = 0.0, 3.0, 8.0
 _SAME_HISTORY_S, _STEERING_S, _HALF_WHEELBASE_M = 3.0, 1.0, 2.5
+_LEAST_SWERVE_S, _SWERVES_BACK_S = 0.5, np.array([0, 0.4, 0.8])
+_ENOUGH_WAITS, _RARE_SWERVES = 200, 0.05
 _SHOWN_CARS = 2**17
 """The most, over all situations and decisions, that are handed to a simulator at once."""
 
@@ -79,24 +81,18 @@ class Probed(NamedTuple):
 
 
 def features_of(
-    table: TraceTable, situations: Situations, handling: Handling, unheeded: np.ndarray
+    table: TraceTable, situations: Situations, forecast: Forecast, unheeded: np.ndarray | int = 0
 ) -> np.ndarray:
     """`unheeded` is the `Mistake` that the victim's action without the other car would be."""
-    cars = table.places(situations)
-    forecast = Forecast(cars, situations.other, table.paths, handling)
-    return _features(table, situations, cars, forecast, unheeded)
-
-
-def _features(
-    table: TraceTable, each: Situations, cars: Places, forecast: Forecast, unheeded: np.ndarray
-) -> np.ndarray:
+    without = np.broadcast_to(unheeded, len(situations.row))
     return rounded(
         {
-            **measured(cars, each.other, table.paths),
+            **measured(forecast.cars, situations.other, table.paths),
             "contact_s": forecast.time_to_contact_s(),
-            "time_s": table.decision[each.row] * table.decision_s,
-            "unheeded": unheeded != Mistake.NONE,
-            "would_change_lane": unheeded == Mistake.CHANGES_LANE,
+            "time_s": table.decision[situations.row] * table.decision_s,
+            "worst_case": situations.worst_case,
+            "unheeded": without != Mistake.NONE,
+            "would_change_lane": without == Mistake.CHANGES_LANE,
         }
     )
 
@@ -109,6 +105,7 @@ class Probes:
         self.history = 1
         """How many decisions the victim is shown, up to and with the one that is judged."""
         self.decisions, self.seconds = 0, 0.0
+        self._waited = self._swerved = 0
 
     def find_history(self, played: Situations) -> None:
         """Choose the shortest after which the victim acts as it did after the whole episode."""
@@ -128,11 +125,33 @@ class Probes:
         table, (intents, would_be) = self._table, self._intents(situations)
         index = np.flatnonzero(would_be)
         kept, intents = situations.take(index), Intents(*(x[index] for x in intents))
-        cars = table.places(kept)
-        forecast = Forecast(cars, kept.other, table.paths, self._prober.handling)
+        forecast = Forecast(table, kept, self._prober.handling)
         unheeded = forecast.mistakes(self._intents(kept.without_other())[0])
-        features = _features(table, kept, cars, forecast, unheeded)
-        return Probed(kept, features, forecast.mistakes(intents), *intents, index)
+        mistakes, sides = forecast.mistakes(intents), intents.side
+        if self._prober.handling.steers and self._may_swerve:
+            waits = np.flatnonzero((mistakes != Mistake.NONE) & (sides == 0) & ~kept.worst_case)
+            sides[waits] = self._late_swerves(kept.take(waits), forecast.time_to_contact_s()[waits])
+            mistakes[waits[sides[waits] != 0]] = Mistake.NONE
+        features = features_of(table, kept, forecast, unheeded)
+        return Probed(kept, features, mistakes, sides, intents.acceleration, index)
+
+    @property
+    def _may_swerve(self) -> bool:
+        """Once a victim has hardly ever done so, it is no longer asked."""
+        return self._swerved >= _RARE_SWERVES * self._waited or self._waited < _ENOUGH_WAITS
+
+    def _late_swerves(self, situations: Situations, contact_s: np.ndarray) -> np.ndarray:
+        """The side to which the victim steers clear at one of its last decisions, or else 0."""
+        decision_s, sides = self._table.decision_s, np.zeros(len(contact_s))
+        last = np.floor((np.nan_to_num(contact_s) - _LEAST_SWERVE_S) / decision_s)
+        for back in np.unique(np.round(_SWERVES_BACK_S / decision_s)):
+            rows = np.flatnonzero((last > back) & (sides == 0))
+            later = situations.take(rows)._replace(later_s=(last[rows] - back) * decision_s)
+            intents = self._intents(later)[0]
+            forecast = Forecast(self._table, later, self._prober.handling)
+            sides[rows] = intents.side * forecast.steers_clear(intents)
+        self._waited, self._swerved = self._waited + len(sides), self._swerved + (sides != 0).sum()
+        return sides
 
     def _intents(self, situations: Situations) -> tuple[Intents, np.ndarray]:
         """With whether the victim, on the way there, changes lane where its car does."""

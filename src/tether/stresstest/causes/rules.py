@@ -1,18 +1,20 @@
 """Rules, which bound a few features of a situation, and the beam search that learns one."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tether.stresstest.causes.features import COLUMNS, FEATURES, in_words
+from tether.stresstest.causes.features import COLUMNS, FEATURES, PLAIN, in_words
 
-_BEAM, _MOST_CONDITIONS, _THRESHOLDS = 6, 4, 28
-_PRECISION_POWER = 6
-"""A rule takes in more situations only if at least about six in seven of them are mistakes."""
-_KEPT_FOR_EACH_BOUND = 0.96
-_FREE = "unheeded"
-"""It goes without saying, so it does not lengthen a rule."""
+_BEAM, _MOST_CONDITIONS, _THRESHOLDS, _FINE_THRESHOLDS = 5, 4, 16, 100
+_ENOUGH_PRECISION, _POWER_BELOW, _POWER_ABOVE = 0.96, 7, 2
+"""A rule's worth grows as a power of its precision: steeply until that is enough, and then less."""
+_KEPT_FOR_EACH_BOUND = {True: 0.94, False: 0.91}
+"""Of a rule's worth, by whether the bound is on a plain feature."""
+_FREE = "unheeded", "approaching"
+"""These go without saying, so they do not lengthen a rule."""
 
 
 class Condition(NamedTuple):
@@ -35,6 +37,8 @@ class CauseRule(NamedTuple):
     """The situations in which all of some conditions hold."""
 
     conditions: tuple[Condition, ...] = ()
+    precision: float = 1.0
+    """On the situations that it was learned from."""
 
     def covers(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(self.misses(features) == 0)
@@ -48,6 +52,26 @@ class CauseRule(NamedTuple):
 
     def without(self, feature: str) -> "CauseRule":
         return CauseRule(tuple(x for x in self.conditions if x.feature != feature))
+
+    def widened_to(self, other: "CauseRule") -> "CauseRule":
+        """The least general generalisation: the narrowest rule that covers what either does."""
+        shared, theirs = [], {condition.feature: condition for condition in other.conditions}
+        for name, low, high in (x for x in self.conditions if x.feature in theirs):
+            _, its_low, its_high = theirs[name]
+            low = None if low is None or its_low is None else min(low, its_low)
+            high = None if high is None or its_high is None else max(high, its_high)
+            shared += [Condition(name, low, high)] * (low is not None or high is not None)
+        return CauseRule(tuple(shared))
+
+    @property
+    def observable(self) -> "CauseRule":
+        """Without the conditions that only a probe of the victim can tell."""
+        return self.without("unheeded").without("would_change_lane")
+
+    @property
+    def is_of_worst_case(self) -> bool:
+        """Whether it may hold where the other car is taken to make its worst lawful move."""
+        return not any(x.feature == "worst_case" and not x.low for x in self.conditions)
 
     @property
     def stated(self) -> tuple[Condition, ...]:
@@ -72,10 +96,10 @@ def score(rule: CauseRule, examples: Examples) -> float:
     return float(_quality(*totals) * _brevity(rule))
 
 
-def learn_rule(examples: Examples, names: Sequence[str]) -> CauseRule:
-    """The rule over these features that covers the most of what is wanted, with high precision."""
-    bins = {name: _Bins(name, examples) for name in names}
-    beam = [CauseRule(), CauseRule((Condition(_FREE, 1, None),))]
+def learn_rule(examples: Examples, names: Sequence[str], start: CauseRule) -> CauseRule:
+    """Narrow a rule by these features, to cover the most of what is wanted with high precision."""
+    bins = {name: _Bins(name, examples, _THRESHOLDS) for name in names}
+    beam = [start, CauseRule((*start.conditions, Condition("unheeded", 1, None)))]
     scores = {rule: score(rule, examples) for rule in beam}
     for _ in range(_MOST_CONDITIONS):
         found: dict[frozenset[str], tuple[float, CauseRule]] = {}
@@ -91,12 +115,14 @@ def learn_rule(examples: Examples, names: Sequence[str]) -> CauseRule:
             break
         beam = [rule for _, rule in best]
         scores |= {rule: value for value, rule in best}
-    return _refined(max(scores, key=scores.__getitem__), examples, bins)
+    return refined(max(scores, key=scores.__getitem__), examples)
 
 
-def _refined(rule: CauseRule, examples: Examples, bins: dict[str, "_Bins"]) -> CauseRule:
-    """Each condition in turn is dropped or chosen anew, given the others."""
-    for name in [x.feature for x in rule.conditions if x.feature in bins] * 2:
+def refined(rule: CauseRule, examples: Examples) -> CauseRule:
+    """Each condition in turn is dropped, or its bounds are chosen anew and more finely."""
+    names = [condition.feature for condition in rule.conditions if condition.feature not in _FREE]
+    bins = {name: _Bins(name, examples, _FINE_THRESHOLDS) for name in names}
+    for name in names * 2:
         rest = rule.without(name)
         rows = np.flatnonzero(rest.covers(examples.features))
         again = bins[name].narrowed(rest, rows, [values[rows] for values in examples[1:]])
@@ -108,11 +134,11 @@ def _refined(rule: CauseRule, examples: Examples, bins: dict[str, "_Bins"]) -> C
 class _Bins:
     """One feature's examples, sorted between the bounds that are worth trying."""
 
-    def __init__(self, name: str, examples: Examples) -> None:
+    def __init__(self, name: str, examples: Examples, thresholds: int) -> None:
         values, self._name = examples.features[:, COLUMNS[name]], name
         known = np.isfinite(values)
         wanted = values[known & (examples.wanted > 0)]
-        shares = np.concatenate([[0.01, 0.99], np.linspace(0, 1, _THRESHOLDS)])
+        shares = np.concatenate([[0.01, 0.99], np.linspace(0, 1, thresholds)])
         edges = np.unique(np.quantile(wanted, shares, method="nearest")) if len(wanted) else wanted
         # Even bins lie between the edges, and odd ones on them. The last is for NaN.
         bins = np.searchsorted(edges, values) + np.searchsorted(edges, values, side="right")
@@ -121,7 +147,9 @@ class _Bins:
         self._firsts = np.concatenate([[0], 2 * np.arange(len(edges)) + 1])
         self._ends = np.concatenate([[self._count], 2 * np.arange(len(edges)) + 2])
         is_bounded = np.arange(len(edges) + 1) > 0
-        self._kept = _KEPT_FOR_EACH_BOUND ** np.add.outer(is_bounded, is_bounded, dtype=int)
+        self._kept = _KEPT_FOR_EACH_BOUND[name in PLAIN] ** np.add.outer(
+            is_bounded, is_bounded, dtype=int
+        )
         self._kept[(self._firsts[:, None] >= self._ends) | ~(is_bounded[:, None] | is_bounded)] = 0
 
     def narrowed(
@@ -142,9 +170,10 @@ class _Bins:
 
 def _quality(wanted: np.ndarray, wrong: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The precision is drawn towards a half, so that a few examples do not make a rule."""
-    return np.asarray(wanted * ((wrong + 1) / (wrong + right + 2)) ** _PRECISION_POWER)
+    share = (wrong + 1) / (wrong + right + 2) / _ENOUGH_PRECISION
+    return np.asarray(wanted * share ** np.where(share < 1, _POWER_BELOW, _POWER_ABOVE))
 
 
 def _brevity(rule: CauseRule) -> float:
-    bounds = sum(end is not None for x in rule.conditions if x.feature != _FREE for end in x[1:])
-    return float(_KEPT_FOR_EACH_BOUND**bounds)
+    bounded = (x.feature for x in rule.conditions for end in x[1:] if end is not None)
+    return math.prod(_KEPT_FOR_EACH_BOUND[name in PLAIN] for name in bounded if name not in _FREE)

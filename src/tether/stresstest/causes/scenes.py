@@ -33,8 +33,9 @@ def _safe_actions(table: TraceTable, played: Situations, handling: Handling) -> 
     """Those that are a mistake towards no car."""
     cars = table.places(played)
     others = np.flatnonzero(cars.present[0])[1:]
-    each = cars.map(lambda values: values[0 * others])
-    forecast, (left, right) = Forecast(each, others, table.paths, handling), lanes_free(cars)
+    each = played.take(0 * others)
+    each = each._replace(other=others, worst_case=each.worst_case & (others == each.other))
+    forecast, (left, right) = Forecast(table, each, handling), lanes_free(cars)
     return [
         describe_action(side, pace)
         for side, pace in possible_actions(handling)
@@ -50,7 +51,9 @@ def _nearest(
     everything = Situations.joined(each)
     index = worth_probing(table, everything, handling)
     probed = probes.probe(everything.take(index))
-    right = [(changes[index[probed.given[n]]], n) for n in np.flatnonzero(puts_right(probed))]
+    right = [
+        (changes[index[probed.given[n]]], n) for n in np.flatnonzero(puts_right(table, probed))
+    ]
     if not right:
         return None
     change, number = min(right, key=lambda pair: (pair[0].family != family, pair[0].size))

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tether.driving.handling import LAG_S
 from tether.driving.lanegraph.polyline import FrenetPoints, Polyline
 from tether.stresstest.causes.traces import ABSENT, LONG_AGO_S, VICTIM, Intents, Places, Trace
 
 FAR_CARS = 8
 """So many can be added to a scene. They take its last columns."""
-_NEAREST_FAR_CAR_M, _BETWEEN_FAR_CARS_M = 110.0, 10.0
+_NEAREST_FAR_CAR_M, _BETWEEN_FAR_CARS_M, _RARE_SHARE = 110.0, 10.0, 0.005
 
 
 class CurveTable:
@@ -65,6 +66,10 @@ class Situations(NamedTuple):
     """How many are added, far ahead of the victim."""
     forgotten: np.ndarray
     """The victim is shown nothing of what went before."""
+    worst_case: np.ndarray
+    """The other car is taken to make its worst lawful move, and not to keep its course."""
+    later_s: np.ndarray
+    """All cars have gone on at their speeds for so long."""
 
     def take(self, index: np.ndarray) -> "Situations":
         return Situations(*(values[index] for values in self))
@@ -103,13 +108,14 @@ class TraceTable:
         self._places = Places(*table)._replace(path=table[0].astype(int))
         self.paths = CurveTable([Polyline(np.frombuffer(points, complex)) for points in numbers])
         speeds = self._places.speed[:, 1:][self._places.present[:, 1:]]
-        self.speed_range = max(float(speeds.min(initial=np.inf)), 0), float(speeds.max(initial=0))
-        """Of the other cars. No change takes one outside it."""
+        usual = np.quantile(speeds, [_RARE_SHARE, 1]) if len(speeds) else np.zeros(2)
+        self.speed_range = max(float(usual[0]), 0), float(usual[1])
+        """Of the other cars, but for the rare wreck. No change takes one outside it."""
 
     def as_played(self, rows: np.ndarray, other: np.ndarray) -> Situations:
         each = len(rows), self.cars
         changes = (np.zeros(each, kind) for kind in (float, float, np.int8, bool, bool))
-        whole = (np.zeros(len(rows), kind) for kind in (bool, np.int8, bool))
+        whole = (np.zeros(len(rows), kind) for kind in (bool, np.int8, bool, bool, float))
         return Situations(rows, other, *changes, *whole)
 
     def places(self, situations: Situations, back: np.ndarray | int = 0) -> Places:
@@ -124,13 +130,15 @@ class TraceTable:
             s=cars.s + situations.shift_m - change * earlier_s,
             speed=np.where(change, np.maximum(cars.speed + change, 0), cars.speed),
             slowest=np.maximum(cars.slowest + change, 0),
+            standing_s=np.where(change > 0, 0, cars.standing_s),
             lateral=cars.lateral + shift,
             target=np.where(straight, lane, cars.target) + shift,
             drift=np.where(straight, 0, cars.drift),
             angle=np.where(straight, 0, cars.angle),
         )
         _add_far_cars(cars, situations.far_cars)
-        return _mirrored(cars, situations.mirrored[:, None])
+        cars = _mirrored(cars, situations.mirrored[:, None])
+        return _later(cars, situations.later_s[:, None]) if situations.later_s.any() else cars
 
 
 def _add_far_cars(cars: Places, counts: np.ndarray) -> None:
@@ -145,6 +153,16 @@ def _add_far_cars(cars: Places, counts: np.ndarray) -> None:
     far.lateral[:] = far.target[:] = lane * victim.lane_width
     far.drift[:] = far.angle[:] = far.acceleration[:] = 0
     far.changed_s[:] = LONG_AGO_S
+
+
+def _later(cars: Places, later_s: np.ndarray) -> Places:
+    left = np.exp(-later_s / LAG_S)
+    return cars._replace(
+        s=cars.s + cars.speed * later_s,
+        lateral=cars.target + (cars.lateral - cars.target) * left,
+        drift=cars.drift * left,
+        angle=cars.angle * left,
+    )
 
 
 def _mirrored(cars: Places, mirrored: np.ndarray) -> Places:

@@ -14,7 +14,7 @@ from tether.driving.lanegraph.recording import Recording
 
 ABSENT, VICTIM = -1, 0
 LONG_AGO_S = 10.0
-_ONSET_S, _RECENT_S, _METRES_PER_RADIAN = 0.2, 6.0, 2.0
+_ONSET_S, _RECENT_S, _METRES_PER_RADIAN, _STANDING_M_S = 0.2, 6.0, 2.0, 0.5
 
 
 class Places(NamedTuple):
@@ -45,6 +45,8 @@ class Places(NamedTuple):
     """The time since it last began a lane change."""
     slowest: np.ndarray
     """Its lowest speed in the last few seconds."""
+    standing_s: np.ndarray
+    """How long it has stood still."""
     length: np.ndarray
     width: np.ndarray
 
@@ -149,6 +151,7 @@ def trace_of(recording: Recording, conflicts: Conflicts, seed: int, impact: Impa
         priority,
         _times_since(sides != 0, decision_s),
         _recent_least(speeds[at], round(_RECENT_S / decision_s)),
+        _times_since(~(np.abs(speeds[at]) < _STANDING_M_S), decision_s) * (speed < _STANDING_M_S),
         *(np.broadcast_to(sizes, path.shape) for sizes in recording.sizes_m[order].T),
     )
     obstacles = tuple(recording.roles[body] == "obstacle" for body in order)

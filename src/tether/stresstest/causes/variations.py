@@ -79,8 +79,8 @@ def shaken(
     shift = scale * rng.normal(size=shape) * np.where(third, 10, 5) * (third | other)
     shift[:, VICTIM] = 3 * scale[:, 0] * rng.normal(size=count)
     speed = np.clip(cars.speed + 3 * scale * rng.normal(size=shape), *table.speed_range)
-    own = cars.speed[:, VICTIM] + chance(0.4, (count,)) * rng.normal(0, 4, count)
-    speed[:, VICTIM] = np.clip(own, *handling.speed_range)
+    own = np.clip(cars.speed[:, VICTIM] + rng.normal(0, 4, count), *handling.speed_range)
+    speed[:, VICTIM] = np.where(chance(0.4, (count,)), own, cars.speed[:, VICTIM])
     left, right = lanes_free(cars)
     lanes = np.clip(chance(0.2) * rng.choice([-1, 1], shape), -left, right) * (third | other)
     is_sparse = chance(0.15, (count, 1))
@@ -125,11 +125,12 @@ def worth_probing(table: TraceTable, situations: Situations, handling: Handling)
     """The indices of those that could happen, and in which the victim can make a mistake."""
     cars = table.places(situations)
     own, its = cars.car(VICTIM), cars.car(situations.other)
-    low, high = table.speed_range
-    possible = its.present & (low - 0.1 <= its.speed) & (its.speed <= high + 0.1)
-    changed = situations.speed_change[:, VICTIM] != 0
-    slowest, fastest = handling.speed_range
-    possible &= ~changed | ((slowest - 0.1 <= own.speed) & (own.speed <= fastest + 0.1))
+    possible, changed = its.present, situations.speed_change != 0
+    for speed, is_changed, (low, high) in (
+        (own.speed, changed[:, VICTIM], handling.speed_range),
+        (its.speed, changed[situations.is_other], table.speed_range),
+    ):
+        possible &= ~is_changed | ((low - 0.1 <= speed) & (speed <= high + 0.1))
     possible &= ~(cars.present & (np.minimum(*lanes_free(cars)) < 0)).any(axis=1)
     position, facing = table.paths.at(cars.path, cars.s, cars.lateral)
     for column in (VICTIM + 0 * situations.other, situations.other):
@@ -139,8 +140,7 @@ def worth_probing(table: TraceTable, situations: Situations, handling: Handling)
         overlaps &= np.abs(offset.imag) < (cars.width + cars.width[at][:, None]) / 2
         possible &= (overlaps & cars.present).sum(axis=1) == 1
     index = np.flatnonzero(possible)
-    kept = cars.map(lambda values: values[index])
-    forecast = Forecast(kept, situations.other[index], table.paths, handling)
+    forecast = Forecast(table, situations.take(index), handling)
     return np.asarray(index[forecast.is_critical()])
 
 

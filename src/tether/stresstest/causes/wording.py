@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tether.driving.handling import Handling
 from tether.store.summary import MistakeName
+from tether.stresstest.causes.features import COLUMNS
 from tether.stresstest.causes.forecast import Mistake
 from tether.stresstest.causes.rules import CauseRule
 
@@ -20,13 +23,18 @@ _DOES = {
 _NOTICEABLE_M_S2 = 1.0
 
 
-def describe_cause(rule: CauseRule, mistakes: Sequence[Mistake]) -> str:
-    acts = [_DOES[mistake] for mistake in mistakes]
-    does = acts[0] if len(acts) == 1 else ", or ".join(acts) + ","
+def describe_cause(rule: CauseRule, kinds: Sequence[Mistake], features: np.ndarray) -> str:
+    """`features` are those of its mistakes, and say what the other car usually is."""
+    at_junction = features[:, COLUMNS["approaching"]].mean() > 0.5
+    words = _DOES | ({Mistake.DRIVES_ON: "does not yield to"} if at_junction else {})
+    does = words[kinds[0]] if len(kinds) == 1 else ", or ".join(map(words.__getitem__, kinds)) + ","
+    car = "a car"
+    if features[:, COLUMNS["worst_case"]].mean() > 0.5:
+        car += " that may pull out" if at_junction else " that may change lane or brake"
     *first, last = [str(condition) for condition in rule.stated] or [""]
     if not last:
-        return f"The victim {does} a car in its way, under no particular condition."
-    return f"The victim {does} a car when {', '.join(first)}{' and ' * bool(first)}{last}."
+        return f"The victim {does} {car}, in nearly any situation."
+    return f"The victim {does} {car}, when {', '.join(first)}{' and ' * bool(first)}{last}."
 
 
 def describe_repair(change: str, right: int, probed: int) -> str:

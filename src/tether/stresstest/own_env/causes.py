@@ -33,6 +33,7 @@ Given = TypeVar("Given")
 Result = TypeVar("Result")
 _MOST_FOUND, _FEWEST_TRACED, _FAILURES_FOR_EACH_ORDINARY, _TWIN_JOB = 300, 6, 12, 128
 _TRACING_SHARE, _REAL_PROBES_A_DECISION, _TWIN_DECISIONS_A_REAL_PROBE = 0.4, 4, 20
+_TWIN_PROBES_A_DECISION = 0.6
 _UNABLE = "Causes are not looked for in `careful`, or under an action type of your own."
 
 
@@ -143,7 +144,9 @@ class EnvCauses:
             [replace(trace, other=None) for trace in ordinary],
         )
         probes = budget.decisions - budget.used_decisions
-        if not prober.in_twin:
+        if prober.in_twin:
+            probes *= _TWIN_PROBES_A_DECISION
+        else:
             probes *= (
                 1 / _TWIN_DECISIONS_A_REAL_PROBE if self._twin.facts else _REAL_PROBES_A_DECISION
             )
