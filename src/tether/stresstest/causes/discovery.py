@@ -20,14 +20,15 @@ from tether.stresstest.causes.variations import one_change_each, worth_probing
 
 _ROUND_SHARES, _TEST_SHARE = (0.35, 0.25, 0.2), 0.2
 """Of the budget."""
-_MOST_SITUATIONS, _FEWEST_SITUATIONS = 12_000, 300
+_MOST_SITUATIONS, _FEWEST_SITUATIONS = 12_000, 100
+_FEWEST_FOR_ROUNDS = 600
 _CHANGES_FOR_EACH, _FEWEST_CHANGED = 20, 3
-_FEWEST_AROUND, _MOST_AROUND, _FEWEST_TESTED = 45, 600, 10
-_OF_HISTORY, _WORST_CASES = 24, 0.15
+_FEWEST_AROUND, _MOST_AROUND, _FEWEST_TESTED = 36, 600, 10
+_OF_HISTORY, _DECISIONS_FOR_EACH_OF_HISTORY, _WORST_CASES = (3, 64), 500, 0.15
 
 
 class Effort(NamedTuple):
-    """What the analysis may use. It always asks a few hundred questions."""
+    """What the analysis may use. It always asks about two hundred questions."""
 
     decisions: float
     until: float = np.inf
@@ -78,9 +79,10 @@ class Discovery:
         mistakes, rules = self.mistakes, list[CauseRule]()
         if not len(mistakes.trace):
             return []
-        self.probes.find_history(mistakes.situations.take(self._varied(_OF_HISTORY, rules)))
-        left = 1.0
-        for share in _ROUND_SHARES:
+        count = int(np.clip(effort.decisions / _DECISIONS_FOR_EACH_OF_HISTORY, *_OF_HISTORY))
+        self.probes.find_history(mistakes.situations.take(self._varied(count, rules)))
+        left, is_brief = 1.0, self._affordable(effort, 1, 1) < _FEWEST_FOR_ROUNDS
+        for share in [sum(_ROUND_SHARES)] if is_brief else _ROUND_SHARES:
             self._probe_round(self._affordable(effort, share, left), rules)
             probed, left = Probed.joined(self._probed), left - share
             rules = covering_rules(probed, mistakes, has_memory=self.probes.history > 1)

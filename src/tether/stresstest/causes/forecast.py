@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tether.driving.handling import Handling
-from tether.stresstest.causes.situations import Situations, TraceTable, lanes_free
+from tether.stresstest.causes.situations import Situations, TraceTable, within_lanes
 from tether.stresstest.causes.traces import VICTIM, Intents, Places
 
 _TIMES_S = np.concatenate([np.arange(1, 15) / 4, [4.0, 4.5, 5.0, 6.0]])
@@ -88,8 +88,7 @@ class Forecast:
         """A `Mistake` for each situation, or only for those `where` one is asked for."""
         handling, nothing, pace = self._handling, self._nothing, intents.acceleration
         counts = self._counts if where is None else self._counts & where
-        left, right = lanes_free(self._victim)
-        side = np.clip(intents.side, -np.minimum(left, 1), np.minimum(right, 1))
+        side = within_lanes(self._victim, intents.side)
         in_lane, changed = self._held(pace, nothing, counts), self._held(pace, side, side * counts)
         is_close = np.minimum(in_lane, changed) < _MARGIN_M
         braked = self._clearance(nothing, 0.0, nothing, is_close)
@@ -98,8 +97,8 @@ class Forecast:
         slows = pace < -handling.braking / 2
         found[_is_better(braked, in_lane) & ~slows & (side == 0)] = Mistake.DRIVES_ON
         blocked = self._is_too_slow & is_close & (side == 0) & handling.steers
-        for way, free in ((-1, left), (1, right)):
-            around = self._clearance(nothing, 0.0, nothing + way, blocked & (free > 0))
+        for way in (within_lanes(self._victim, nothing + each) for each in (-1, 1)):
+            around = self._clearance(nothing, 0.0, way, blocked & (way != 0))
             found[np.isfinite(around) & _is_better(around, in_lane)] = Mistake.KEEPS_LANE
         # Where the other car may change lane too, steering is no reason to leave braking late.
         is_towards = (side * self._lanes_apart > 0) | ~self._may_change
@@ -109,8 +108,7 @@ class Forecast:
 
     def steers_clear(self, intents: Intents) -> np.ndarray:
         """Whether the action is a lane change with which the two cars do not touch."""
-        left, right = lanes_free(self._victim)
-        side = np.clip(intents.side, -np.minimum(left, 1), np.minimum(right, 1))
+        side = within_lanes(self._victim, intents.side)
         return np.asarray((side != 0) & (self._held(intents.acceleration, side, side) > 0))
 
     def is_critical(self) -> np.ndarray:

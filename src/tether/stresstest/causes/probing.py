@@ -10,7 +10,7 @@ import numpy as np
 from tether.driving.handling import LAG_S, Handling
 from tether.stresstest.causes.features import measured, rounded
 from tether.stresstest.causes.forecast import Forecast, Mistake
-from tether.stresstest.causes.situations import Situations, TraceTable
+from tether.stresstest.causes.situations import Situations, TraceTable, within_lanes
 from tether.stresstest.causes.traces import VICTIM, Intents, Places, TraceOrigin
 
 _HISTORIES_S = 0.0, 3.0, 8.0
@@ -43,7 +43,10 @@ class Showings(NamedTuple):
 
 
 class Answers(NamedTuple):
-    """What the victim's actions ask of its car, as [showings, decisions]."""
+    """What the victim's actions ask of its car, as [showings, decisions].
+
+    The acceleration is NaN where the environment would have ended the episode.
+    """
 
     side: np.ndarray
     acceleration: np.ndarray
@@ -168,14 +171,16 @@ class Probes:
             began, showings = time.monotonic(), self._showings(part, own, cars)
             answers = self._prober.answers(showings)
             self.seconds += time.monotonic() - began
-            sides = self._sides(answers, cars.map(lambda values: values[..., VICTIM]))
+            victim = cars.map(lambda values: values[..., VICTIM])
+            sides = within_lanes(victim, self._sides(answers, victim))
             last = np.arange(len(rows)), own - 1
             found[:, rows] = sides[last], answers.acceleration[last]
             changed = table.intents.side[part.row[:, None] - backs] != 0
             recent = (backs > 0) & (backs * table.decision_s <= _SAME_HISTORY_S)
-            would_be[rows] = ~(recent & changed & (sides == 0)).any(axis=1)
+            keeps_lane = (recent & changed & (sides == 0)).any(axis=1)
+            would_be[rows] = ~keeps_lane & np.isfinite(answers.acceleration[last])
         self.decisions += int(length.sum())
-        return Intents(*found), would_be
+        return Intents(*np.nan_to_num(found)), would_be
 
     def _showings(self, situations: Situations, length: np.ndarray, cars: Places) -> Showings:
         table = self._table

@@ -180,3 +180,9 @@ def lanes_free(cars: Places) -> tuple[np.ndarray, np.ndarray]:
     """How many there are to the left and to the right of the lane that each car steers for."""
     lane = np.round(cars.target / np.maximum(cars.lane_width, 1))
     return cars.lanes_left + lane, cars.lanes_right - lane
+
+
+def within_lanes(cars: Places, side: np.ndarray) -> np.ndarray:
+    """The side of a lane change, or 0 where there is no lane to change to."""
+    left, right = lanes_free(cars)
+    return np.asarray(np.clip(side, -np.clip(left, 0, 1), np.clip(right, 0, 1)))

@@ -32,7 +32,7 @@ from tether.stresstest.own_env.worker import EnvWorker
 Given = TypeVar("Given")
 Result = TypeVar("Result")
 _MOST_FOUND, _FEWEST_TRACED, _FAILURES_FOR_EACH_ORDINARY, _TWIN_JOB = 300, 6, 12, 128
-_TRACING_SHARE, _REAL_PROBES_A_DECISION, _TWIN_DECISIONS_A_REAL_PROBE = 0.4, 4, 20
+_TRACING_SHARE, _REAL_PROBES_A_DECISION, _TWIN_DECISIONS_A_REAL_PROBE = 0.4, 1.5, 60
 _TWIN_PROBES_A_DECISION = 0.6
 _UNABLE = "Causes are not looked for in `careful`, or under an action type of your own."
 

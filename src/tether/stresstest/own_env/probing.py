@@ -4,6 +4,7 @@ A scene is shown by putting the environment's cars in their places, in place of 
 its simulation. So the observation and the wrappers are the user's own.
 """
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -77,6 +78,10 @@ def _runs(values: list[int]) -> list[tuple[int, int]]:
     return list(zip(starts, [*starts[1:], len(values)], strict=True))
 
 
+class _Answered(Exception):
+    """Ends a showing's last step early, which spares an observation that nobody needs."""
+
+
 class _ArrangedEnv:
     """The real environment, with its cars placed by hand. It goes inside its `in_use()`."""
 
@@ -105,7 +110,8 @@ class _ArrangedEnv:
         try:
             for row in range(len(showings.length)):
                 self._simulator.on_decision()
-                self._show(row, found[:, row])
+                with contextlib.suppress(_Answered):
+                    self._show(row, found[:, row])
         finally:
             road.vehicles, road.objects = kept
             for name in ("_reset", "_simulate"):
@@ -120,7 +126,9 @@ class _ArrangedEnv:
             if not noted:
                 noted.append(True)
                 found[:, decision] = self._asked(action)
-            self._place(row, min(decision + 1, length - 1))
+            if decision == length - 1:
+                raise _Answered
+            self._place(row, decision + 1)
 
         core._reset, core._simulate = lambda: self._place(row, 0), simulate
         observation, info = wrapped.reset(seed=self._showings.origins[row].seed)
@@ -129,14 +137,11 @@ class _ArrangedEnv:
         for decision in range(length):
             action = policy.act(observation, info) if policy else idle_action(self._env)
             noted = list[bool]()
-            if decision == length - 1 and wrapped is core:
-                found[:, decision] = self._asked(action)
-                return
             observation, _, terminated, truncated, info = wrapped.step(copy.deepcopy(action))
-            if terminated or truncated:  # No wrapper need go on after that.
-                found[:, decision + 1 :] = np.nan
+            if terminated or truncated or decision == length - 1:  # No answer can follow.
+                found[:2, decision + bool(noted) :] = np.nan
                 return
-            self._place(row, min(decision + 1, length - 1))  # Its step may have added a car.
+            self._place(row, decision + 1)  # Its step may have added a car.
 
     def _asked(self, action: object) -> tuple[float, float, float]:
         ego = self._ego
