@@ -46,6 +46,7 @@ nav:
   - Guides:
       - guides/stress-testing.md
       - guides/policies.md
+      - guides/gate.md
       - guides/cases.md
       - guides/straight-road.md
       - guides/environments.md

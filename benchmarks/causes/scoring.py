@@ -11,7 +11,8 @@ VARIANTS = "Repaired", UNREPAIRED, "BrakesFirst", "Blind", "Crawls", "NewBug"
 
 def failed_checks(result: dict) -> list[str]:
     """The names of the checks that did not pass, from what `tether gate --json` prints."""
-    return [check["name"] for check in result["checks"] if not check["passed"]]
+    checks = {x["id"]: x for x in result["causes"]} | {x: result[x] for x in ("search", "progress")}
+    return [name for name, check in checks.items() if not check["passed"]]
 
 
 def shares(record: dict, cause: str | None) -> dict[str, float]:

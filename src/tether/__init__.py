@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tether.plots import plot as plot
     from tether.policies.trained import TrainedPolicy as TrainedPolicy
     from tether.policies.trained import load as load
+    from tether.store.gate_summary import GateSummary as GateSummary
     from tether.store.summary import CampaignSummary as CampaignSummary
     from tether.store.summary import ReplayedCase as ReplayedCase
     from tether.store.summary import StressSummary as StressSummary
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from tether.stresstest.campaign.api import campaign as campaign
     from tether.stresstest.compare import compare as compare
     from tether.stresstest.export import export as export
+    from tether.stresstest.gate.api import gate as gate
+    from tether.stresstest.gate.results import GateResult as GateResult
     from tether.stresstest.replay import replay as replay
     from tether.training.api import resume as resume
     from tether.training.api import train as train
@@ -36,6 +39,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "CampaignSummary": "store.summary",
     "EvaluationResult": "training.evaluation.api",
+    "GateResult": "stresstest.gate.results",
+    "GateSummary": "store.gate_summary",
     "ReplayedCase": "store.summary",
     "Run": "training.experiment",
     "StressResult": "stresstest.api",
@@ -47,6 +52,7 @@ _HOMES = {
     "evaluate": "training.evaluation.api",
     "export": "stresstest.export",
     "export_onnx": "exports.onnx.writer",
+    "gate": "stresstest.gate.api",
     "load": "policies.trained",
     "make": "exports.make",
     "plot": "plots",

@@ -1,203 +1,260 @@
-"""No accident makes `tether replay` pass, and no received file makes a command run code unseen."""
+"""`tether gate` on the straight road: what passes, what fails, its files, and its bad input."""
 
 import json
-import subprocess
-import sys
-import tracemalloc
+import runpy
+import shlex
+import shutil
+import tarfile
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import tether
 from tether.cli import main
-from tether.driving.registry import load_scenario
-from tether.errors import InputError, RunStopped
-from tether.policies.loaders.formats import parse_reference
-from tether.stresstest.episodes.runner import batch_width
-from tether.user_code.references import CodeReference, DataReference
+from tether.driving.attack_task import AttackTask
+from tether.errors import InputError
+from tether.stresstest.episodes.attacker_policies import scripted
+from tether.stresstest.episodes.concrete_scenario import stacked
+from tether.stresstest.episodes.runner import EpisodeRunner, Histories
+from tether.stresstest.gate.bench import Drive
+from tether.stresstest.gate.progress import check_progress
+from tether.stresstest.gate.settings import GateSettings
+from tether.stresstest.victims import load_victim
 
-from support.cases import attacker, case, victim, write
+from support.cases import read_cases
 
-DATA = Path(__file__).parents[1] / "data"
-CLEAR = case(victim(100, 1), attacker(130, 0, 20))
-VICTIMS = """
-import ctypes, os, re, time
+ROOT = Path(__file__).parents[2]
+RUN, EXAMPLE = ROOT / "tests/data/stress-with-causes", ROOT / "examples/driver.py"
+DRIVE = runpy.run_path(str(EXAMPLE))["drive"]
+IDLE, SLOWER = 1, 4
+BRIEF = {"steps": 4000, "episodes": 64, "quiet": True, "out": "gate"}
 
-def idles(observation): return 1
-def exits(observation): os._exit(0)
-def exits_in_c(observation): ctypes.CDLL(None).exit(0)
-def sleeps(observation): time.sleep(600)
-def holds_the_interpreter(observation): re.match("(a+)+$", "a" * 99 + "b")
-def dawdles(observation): return time.sleep(0.1) or 1
-def raises(observation): raise ValueError("the axle broke")
-"""
-TINY = {"actor": {"hidden": [4]}, "critic": {"network": {"hidden": [4]}}, "rollout_steps": 32}
+
+def blind(observation):
+    return IDLE
+
+
+def always_slower(observation):
+    return SLOWER
+
+
+class BrakesFirst:
+    """The flawed driver, unchanged but for braking at its first three decisions."""
+
+    def reset(self):
+        self.decisions = 0
+
+    def act(self, observation):
+        self.decisions += 1
+        return SLOWER if self.decisions <= 3 else DRIVE(observation)
 
 
 @pytest.fixture(autouse=True)
 def desk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("victims.py").write_text(VICTIMS)
-    write(Path("c.jsonl"), CLEAR)
+    shutil.copytree(RUN, "run")
 
 
-def junit_counts():
-    (suite,) = ElementTree.parse("j.xml").getroot()
-    return suite.get("tests"), suite.get("errors")
+def edit(name, change):
+    """`change` alters each JSON object of one of the run's files in place."""
+    path = Path("run", name)
+    texts = path.read_text().splitlines() if name.endswith("l") else [path.read_text()]
+    entries = [json.loads(text) for text in texts]
+    for entry in entries:
+        change(entry)
+    path.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
+
+
+def verdicts(result):
+    return {cause["id"]: cause["verdict"] for cause in result.summary["causes"]}
+
+
+def test_a_sound_driver_passes_and_leaves_the_run_as_it_was(capsys):
+    Path("gate").mkdir()
+    Path("gate/gate-cases.jsonl").write_text('{"format": 1}\n')
+    flags = "--victim careful --steps 4000 --episodes 64 --out gate --junit results.xml --json"
+    assert main(["gate", "run", *flags.split()]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert printed == json.loads(Path("gate/gate.json").read_text()) | {"path": "gate"}
+    assert [(x["id"], x["verdict"]) for x in printed["causes"]] == [
+        ("C1", "gone"),
+        ("unexplained", "gone"),
+    ]
+    tests = ElementTree.parse("results.xml").findall(".//testcase")
+    assert [x.get("name") for x in tests] == ["C1", "unexplained", "Fresh search", "Progress"]
+    assert not any(len(x) for x in tests)
+    assert sorted(x.name for x in Path("gate").iterdir()) == ["gate.html", "gate.json"]
+    contents = ({x.name: x.read_bytes() for x in run.iterdir()} for run in (Path("run"), RUN))
+    assert next(contents) == next(contents)
+
+
+def test_the_unrepaired_driver_fails_with_a_case_that_replays(capsys, monkeypatch):
+    edit("summary.json", lambda x: x["causes"][0].update(description="<script>\x1b"))
+    flags = "--steps 4000 --episodes 64 --junit results.xml"
+    assert main(["gate", "run", "--victim", f"{EXAMPLE}:drive", *flags.split()]) == 1
+    assert "C1: still there" in (shown := capsys.readouterr().out) and "\x1b" not in shown
+    suite = ElementTree.parse("results.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("4", "3")
+    (folder,) = Path("runs").iterdir()
+    monkeypatch.chdir(folder)
+    assert "&lt;script&gt;" in (page := Path("gate.html").read_text()) and "<script" not in page
+    search = json.loads(Path("gate.json").read_text())["search"]
+    replayed = tether.replay("gate-cases.jsonl", DRIVE)
+    assert len(replayed) == search["cases"] > 0 and all(x["verdicts"]["valid"] for x in replayed)
+    assert shlex.split(search["command"])[:3] == ["tether", "replay", "gate-cases.jsonl"]
+
+
+def test_braking_at_the_start_does_not_hide_a_cause():
+    result = tether.gate("run", BrakesFirst, **BRIEF)
+    assert not result and verdicts(result)["C1"] == "still there"
+
+
+def test_a_blind_driver_fails():
+    result = tether.gate("run", blind, **BRIEF)
+    assert not result and result.summary["search"]["failures"]
+
+
+def test_a_driver_that_crawls_fails_only_by_its_progress_and_that_threshold_can_be_set():
+    result = tether.gate("run", always_slower, **BRIEF)
+    progress = result.summary["progress"]
+    assert not result and progress["mean_speed"] == pytest.approx(20, abs=0.1)
+    assert tether.gate("run", always_slower, min_progress=0, **BRIEF)
+
+
+def test_a_new_bug_is_found_in_a_run_that_had_no_failures():
+    edit("summary.json", lambda x: x.update(causes=[], unexplained={}, valid_failures=0, cases=0))
+    Path("run/cases.jsonl").write_text("")
+    result = tether.gate("run", DRIVE, **BRIEF)
+    assert not result and not verdicts(result) and result.summary["search"]["failures"]
 
 
 @pytest.mark.parametrize(
-    ("flags", "status", "message"),
+    ("change", "reason"),
     [
-        ("--victim victims.py:exits", 3, "the victim died with status 0"),
-        ("--victim victims.py:exits_in_c", 3, "the victim died with status 0"),
-        ("--victim victims.py:holds_the_interpreter --worker-timeout 2", 3, "no answer in 2 s"),
-        ("--victim victims.py:raises", 3, 'raise ValueError("the axle broke")'),
-        ("--victim gone.zip", 2, "cannot read"),
-        ("--gif j.xml", 2, "name the same file"),
-        ("--no-such-flag", 2, "unknown option"),
+        ({"rule": [{"feature": "own_speed_m_s", "low": 50}]}, "came about in 0"),
+        ({"id": "C2"}, "holds no case"),
     ],
 )
-def test_an_error_replaces_an_earlier_pass(flags, status, message, capsys):
-    command = ["replay", "c.jsonl", "--junit", "j.xml"]
-    assert (main(command), junit_counts()) == (0, ("1", "0"))
-    assert (main(command + flags.split()), junit_counts()) == (status, ("1", "1"))
-    assert message in capsys.readouterr().err
+def test_a_cause_that_is_not_brought_about_does_not_pass(change, reason):
+    edit("summary.json", lambda x: x["causes"][0].update(change))
+    result = tether.gate("run", always_slower, min_progress=0, **BRIEF)
+    cause = result.summary["causes"][0]
+    assert not result and cause["verdict"] == "not brought about" and reason in cause["evidence"]
+
+
+def test_histories_are_recovered_for_a_run_without_them_whose_victim_is_code():
+    def forget(case):
+        for key in ("cause", "mistake", "victim_actions"):
+            case.pop(key, None)
+        case["victim"] = "trap.py:drive"
+
+    Path("run/trap.py").write_text("open('ran', 'w')")
+    edit("cases.jsonl", forget)
+    kinds = [*dict.fromkeys(x.kind for x in read_cases(Path("run/cases.jsonl")) if x.kind)][:2]
+    old = {"kinds": [{"kind": x, "description": ""} for x in kinds], "victim": "trap.py:drive"}
+    edit("summary.json", lambda x: x.update(old, causes=[], unexplained={}))
+    result = tether.gate("run", always_slower, min_progress=0, **BRIEF)
+    assert verdicts(result) == dict.fromkeys(kinds, "gone") and not Path("ran").exists()
+    assert "still there" in verdicts(tether.gate("run", BrakesFirst, **BRIEF)).values()
 
 
 @pytest.mark.extensive
-def test_the_time_limit_is_for_each_action_and_not_for_a_batch():
-    path = write(Path("c.jsonl"), *[CLEAR | {"scenario": {"duration_s": 1}}] * 25)
-    results = tether.replay(path, "victims.py:dawdles", worker_timeout=2)
-    assert results == tether.replay(path, "victims.py:idles")
-    with pytest.raises(RunStopped, match="died with status 0"):
-        tether.replay(path, "victims.py:exits", worker_timeout=60)
+def test_a_run_of_the_earlier_release_is_gated():
+    with tarfile.open(ROOT / "tests/data/release-f9162ca.tar.xz") as archive:
+        archive.extractall(filter="data")
+    unrepaired = tether.gate("stress-finished", "driver.py:drive", **BRIEF)
+    assert len(verdicts(unrepaired)) == 5 and set(verdicts(unrepaired).values()) == {"still there"}
+    assert tether.gate("stress-finished", "careful", **BRIEF)
+
+
+@pytest.mark.parametrize("driver", [None, "careful"])
+def test_a_hand_over_follows_the_history_and_then_the_victim(driver):
+    seen = []
+
+    def watches(observation):
+        seen.append(observation)
+        return IDLE
+
+    case = read_cases(RUN / "cases.jsonl")[0]
+    victim, horizon = load_victim(driver or watches, case.scenario.victim_spaces), 20
+    runner = EpisodeRunner(AttackTask(case.scenario, driver), victim.policy)
+    starts, actions = stacked([case.concrete()] * 2, case.scenario)
+    histories = Histories(np.full((2, horizon), SLOWER), np.array([0, 2]))
+    played = runner.play(scripted(actions), starts, lambda x: x.decision < 3, histories)
+    alone = runner.play(scripted(actions), starts, lambda x: x.decision < 3)
+    taken = played.states.victim_action[1:]
+    assert taken[:, 0].tolist() == alone.states.victim_action[1:, 0].tolist()
+    assert taken[:2, 1].tolist() == [SLOWER] * 2 and taken[2, 1] != SLOWER
+    assert played.poses.speed[2, 1, case.scenario.victim] == pytest.approx(20, abs=0.2)
+    assert len(seen) == (0 if driver else 12)
+
+
+def test_progress_counts_from_the_slowest_speed_and_needs_the_policy_to_get_through():
+    def progress(speeds, speed_range, traffic):
+        drives = [Drive(np.array(speeds, float), np.array([traffic, 0.0]))]
+        return check_progress(drives, speed_range, 1.0, 0.25)["progress"]
+
+    assert progress([25, 21] + [20] * 18, (20, 30), 25) == 0
+    assert progress([22] * 20, (20, 30), 25) == pytest.approx(0.4)
+    assert progress([20] * 20, (20, 30), 19) == 0  # Slow traffic is no reason to crawl.
+    assert progress([9] * 8 + [0] * 5, (0, 9), 8) == 0  # It waits for ever.
+    assert progress([9] * 4 + [0] * 5 + [9] * 4, (0, 9), 16) == pytest.approx(6 / 11)
+    assert progress([25] * 20, (25, 25), 30) == 1
+
+
+def test_the_default_effort_shrinks_for_a_slow_victim():
+    quick, slow = (GateSettings().sized(*x, True) for x in ((1e6, 25), (20_000, 300)))
+    assert (quick.steps, quick.episodes, slow.steps, slow.episodes) == (250_000, 128, 5000, 32)
+
+
+def continuous():
+    Path("other.json").write_text('{"action": {"type": "ContinuousAction"}}')
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("exits", "ended the process"), ("sleeps", "no answer in 1 s")]
-)
-def test_a_stress_test_does_not_end_in_silence_or_wait_for_ever(name, message):
-    words = f"-m tether stress victims.py:{name} --worker-timeout 1".split()
-    done = subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=120)
-    assert done.returncode == 3
-    assert message in done.stderr
-    assert f"in {name}" in done.stderr
-
-
-def test_the_highway_config_that_replay_asks_for_is_taken(capsys):
-    write(
-        Path("c.jsonl"), CLEAR | {"scenario": {"highway": {"observation": {"vehicles_count": 7}}}}
-    )
-    command = ["replay", "c.jsonl", "--victim", str(DATA / "q-values.onnx"), "--json"]
-    assert main(command) == 2
-    assert "--highway-config" in capsys.readouterr().err
-    Path("config.json").write_text("{}")
-    main([*command, "--highway-config", "config.json"])
-    out, err = capsys.readouterr()
-    plain = tether.replay(write(Path("plain.jsonl"), CLEAR), DATA / "q-values.onnx")
-    assert ([json.loads(out)], err) == (plain, "")
-    with pytest.warns(UserWarning, match=r"changes policy_frequency from 1.0 to 2.5"):
-        tether.replay("plain.jsonl", highway_config={"policy_frequency": 2.5})
-
-
-JOBS = [{"error": "it raised"}, {"error": None}]
-
-
-@pytest.mark.parametrize(
-    ("name", "summary", "other", "message"),
+    ("prepare", "flags", "message"),
     [
-        ("cases.jsonl", {"cases": 1, "failure_kinds": 5}, "config.json", None),
-        ("cases.jsonl", {"cases": 3}, "config.json", "holds 1 case, but summary.json counts 3"),
-        ("findings.jsonl", {"failure_kinds": 2}, "config.json", "counts 2"),
-        ("cases.jsonl", {"cases": 1, "interrupted": True}, "config.json", "was interrupted"),
-        ("cases.jsonl", None, "resume.safetensors", "did not finish"),
-        ("cases.jsonl", [], "config.json", "is damaged"),
-        ("findings.jsonl", {"groups": [], "unfinished": JOBS}, "campaign.json", "2 jobs: 1 failed"),
+        (lambda: shutil.rmtree("run"), "", "there is no folder run"),
+        (lambda: Path("run/campaign.json").touch(), "", "Gate each job's folder"),
+        (lambda: edit("config.json", lambda x: x.update(task="mpe/spread")), "", "no stress test"),
+        (lambda: Path("run/summary.json").unlink(), "", "did not finish"),
+        (lambda: Path("run/summary.json").write_text("{"), "", "damaged"),
+        (lambda: edit("summary.json", lambda x: x.update(format=9)), "", "Upgrade Tether"),
+        (lambda: edit("summary.json", lambda x: x.update(causes=[3])), "", "summary.json: causes"),
+        (lambda: Path("run/cases.jsonl").unlink(), "", "cases.jsonl"),
+        (lambda: Path("run/policy.safetensors").unlink(), "", "holds its attackers"),
+        (lambda: edit("cases.jsonl", lambda x: x.update(mistake={"decision": 99})), "", "line 1"),
+        (lambda: edit("cases.jsonl", lambda x: x.update(victim_actions=[7] * 20)), "", "action 7"),
+        (continuous, "--highway-config other.json", "other actions"),
+        (None, "--env merge-v0", "Leave out --env"),
+        (None, "--max-failure-rate 1", "max_failure_rate"),
+        (None, "--min-progress nan", "min_progress"),
+        (None, "--episodes 4", "--min-encounters"),
+        (None, "--steps 0", "steps"),
+        (None, "--out run/config.json", "is a file"),
+        (lambda: Path("gate.json").write_text("mine"), "--out .", "would overwrite"),
+        (None, "--strict", "unknown option"),
+        (None, "--victim nobody", "unknown victim"),
     ],
 )
-def test_incomplete_evidence_is_pointed_out(name, summary, other, message, capsys):
-    write(Path(name), CLEAR)
-    Path(other).touch()
-    if summary is not None:
-        Path("summary.json").write_text(json.dumps(summary))
-    assert main(["replay", name, "--junit", "j.xml"]) == 0
-    shown = capsys.readouterr().err, ElementTree.parse("j.xml").findtext(".//system-err", "")
-    assert all(message in text if message else not text for text in shown)
+def test_bad_input_is_named_and_leaves_no_earlier_pass(prepare, flags, message, capsys):
+    Path("results.xml").write_text("<testsuites/>")
+    if prepare:
+        prepare()
+    words = ["gate", "run", "--victim", "careful", "--junit", "results.xml", *flags.split()]
+    assert main(words) == 2
+    assert message in capsys.readouterr().err and not Path("runs").exists()
+    assert message in ElementTree.parse("results.xml").find(".//error").get("message")
 
 
-@pytest.mark.extensive
-def test_ten_times_the_cases_need_hardly_more_memory(monkeypatch):
-    def peak(count):
-        write(Path("c.jsonl"), *[CLEAR | {"scenario": {"duration_s": 4}}] * count)
-        tracemalloc.start()
-        try:
-            assert main(["replay", "c.jsonl", "--json"]) == 0
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    with Path("out.jsonl").open("w") as out:
-        monkeypatch.setattr(sys, "stdout", out)
-        _, few, many = map(peak, (1, 512, 5120))
-    assert many < 1.2 * few
+def test_the_victim_must_be_named():
+    with pytest.raises(InputError, match="--victim"):
+        tether.gate("run", None)
 
 
-def test_a_batch_of_long_episodes_has_fewer_rows():
-    rates = 5, 15, 1000, 9000
-    scenarios = [load_scenario({"highway": {"simulation_frequency": hz}}) for hz in rates]
-    assert list(map(batch_width, scenarios)) == [256, 256, 32, 4]
-
-
-def test_a_folders_name_never_makes_a_stored_victim_into_code():
-    Path("recv/marker.py:run").mkdir(parents=True)
-    Path("recv/marker.py").write_text("open('ran', 'w')")
-    Path("recv/marker.py:run/policy").touch()
-    write(Path("recv/marker.py:run/cases.jsonl"), CLEAR | {"victim": "policy"})
-    with pytest.raises(InputError, match="unknown victim"):
-        tether.replay("recv/marker.py:run")
-    assert not Path("ran").exists()
-
-
-def test_a_link_to_a_file_with_a_name_like_code_stays_data():
-    Path("marker.py:run").write_bytes((DATA / "sb3-dqn.zip").read_bytes())
-    Path("model.zip").symlink_to("marker.py:run")
-    asked = []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "tether.stresstest.campaign.jobs.stress", lambda source, **_: asked.append(source)
-        )
-        tether.campaign(["model.zip"], out="campaign", quiet=True)
-    assert asked == [DataReference(Path.cwd() / "model.zip")]
-
-
-@pytest.mark.parametrize(
-    ("text", "is_code"),
-    [
-        ("a/b.py:c.d", True),
-        ("package.module:act", True),
-        ("runs/12:30/b.py:c", True),
-        ("b.py:c/policy", False),
-        ("model-12:30.zip", False),
-    ],
-)
-def test_only_a_colon_in_the_last_part_of_a_path_names_code(text, is_code):
-    assert isinstance(parse_reference(text), CodeReference) == is_code
-
-
-def test_eval_says_what_it_runs_and_runs_only_what_the_top_config_names(capsys):
-    Path("task.py").write_text("import gymnasium\nmake = lambda: gymnasium.make('CartPole-v1')")
-    Path("trap.py").write_text("open('ran', 'w')")
-    tether.train("ppo", "task.py:make", seeds=2, steps=128, envs=4, settings=TINY, out="run")
-    assert "Running" not in capsys.readouterr().err
-    for command in ("eval run --episodes 2 --json", "resume run --quiet"):
-        assert main(command.split()) == 0
-        assert f"Running {Path.cwd() / 'task.py'}" in capsys.readouterr().err
-    path = Path("run/seed-1/config.json")
-    config = json.loads(path.read_text())
-    for change in ({"task": "trap.py:make"}, {"fixed": {"agent": "trap.py:act"}}):
-        path.write_text(json.dumps(config | change))
-        with pytest.raises(InputError, match=r"seed-1 names the .*trap\.py.* above it"):
-            tether.evaluate("run")
-    assert not Path("ran").exists()
+def test_a_victim_that_exits_does_not_pass():
+    Path("leaves.py").write_text("import ctypes\ndef act(seen): ctypes.CDLL(None).exit(0)")
+    assert main(["gate", "run", "--victim", "leaves.py:act", "--junit", "results.xml"]) == 3
+    assert ElementTree.parse("results.xml").find("testsuite").get("errors") == "1"

@@ -13,7 +13,7 @@ from PIL import Image, ImageSequence
 import tether
 from tether.cli import main
 from tether.errors import InputError
-from tether.stresstest.gate import outcome
+from tether.stresstest.cases.outcomes import outcome
 
 from support.cases import IDLE, attacker, background, case, victim, write
 from support.traces import recorded_batches

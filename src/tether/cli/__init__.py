@@ -69,14 +69,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail_junit(arguments: Sequence[str], cause: str) -> None:
-    """A replay whose flags cannot be parsed must not leave an earlier pass in its JUnit file."""
+    """A command whose flags cannot be parsed must not leave an earlier pass in its JUnit file."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--junit", nargs="?")
-    if "replay" in arguments[:1] and (path := parser.parse_known_args(arguments)[0].junit):
-        from tether.stresstest.gate import JUnitFile
+    command = next(iter(arguments), "")
+    if command in ("gate", "replay") and (path := parser.parse_known_args(arguments)[0].junit):
+        from tether.stresstest.junit import JUnitFile
 
         with contextlib.suppress(InputError):
-            JUnitFile(path, "tether replay").fail(cause)
+            JUnitFile(path, f"tether {command}", command).fail(cause)
 
 
 @contextlib.contextmanager

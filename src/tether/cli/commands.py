@@ -4,28 +4,30 @@ import contextlib
 import functools
 import inspect
 import json
-import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 import tether
 from tether.algorithms.presets import PRESETS, find_algorithm
-from tether.cli import stress_output, training_output
-from tether.cli.exit_guard import show_warning, time_limit
+from tether.cli import gate_output, stress_output, training_output
+from tether.cli.exit_guard import time_limit
 from tether.cli.parser import COMMANDS, JSON_FLAG, Destination
 from tether.cli.setting_flags import describe_settings, parse_settings
 from tether.cli.tuning import tuned_for_the_simulator
 from tether.errors import InputError, located, usable_path
 from tether.settings import Positive, convert, to_data
+from tether.store.folder import is_env_run
 from tether.stresstest.api import stress
 from tether.stresstest.campaign.api import campaign
 from tether.stresstest.cases.case_file import cases_path
+from tether.stresstest.cases.outcomes import CaseOutcome, Outcome, ReplayTally
 from tether.stresstest.compare import compare
 from tether.stresstest.config import stress_defaults
 from tether.stresstest.export import export
-from tether.stresstest.gate import CaseOutcome, GateTally, JUnitFile, Outcome
+from tether.stresstest.gate.api import gate
+from tether.stresstest.junit import JUnitFile, reporting
 from tether.stresstest.own_env.settings import refuse_training, uses_own_env
 from tether.stresstest.replay import replay, replay_each, victims_for
 from tether.training.api import defaults, resume, train
@@ -94,9 +96,9 @@ def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
         raise error
     call = inspect.signature(replay).bind(**_arguments(options))
     call.apply_defaults()
-    arguments, tally = call.arguments, GateTally()
+    arguments, tally = call.arguments, ReplayTally()
     cases, victim, batched, _ = map(arguments.pop, ("cases", "victim", "batched", "worker_timeout"))
-    with _junit_file(options) as (junit, shown):
+    with reporting(options.junit, options.cases, "replay") as (junit, shown):
         path, timeout_s = cases_path(cases), _timeout_s(options)
         with (
             time_limit(timeout_s),
@@ -105,14 +107,25 @@ def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
             for result in replay_each(victims, **arguments):
                 tally.add(outcome := CaseOutcome.of(result, bool(options.strict)))
                 if junit:
-                    junit.add(outcome)
+                    junit.add(outcome.as_test())
                 if options.json:
                     print(json.dumps(result), file=out)
         if junit:
-            junit.finish(tally.total, shown)
+            junit.finish(shown)
     if not options.json:
         stress_output.show_replays(tally, out)
     return int(tally.total[Outcome.FAILED] > 0)
+
+
+def run_gate(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
+    with reporting(options.junit, options.run, "gate"):
+        timeout_s, in_env = _timeout_s(options), is_env_run(usable_path(options.run))
+    arguments = _arguments(options) | {"victim": options.victim, "worker_timeout": timeout_s}
+    with time_limit(timeout_s), contextlib.nullcontext() if in_env else tuned_for_the_simulator():
+        result = gate(**arguments)
+    data = {**result.summary, "path": str(result.path)}
+    _finish(options, out, gate_output.show_gate, result, data)
+    return int(not result.passed)
 
 
 def run_compare(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
@@ -156,26 +169,6 @@ def run_list(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 def _timeout_s(options: Namespace) -> float:
     with located("--worker-timeout"):
         return float(convert(options.worker_timeout or Config.worker_timeout, Positive))
-
-
-@contextlib.contextmanager
-def _junit_file(options: Namespace) -> Iterator[tuple[JUnitFile | None, list[str]]]:
-    """The file, which any error is written to, and the warnings that have been shown so far."""
-    junit = JUnitFile(options.junit, options.cases) if options.junit else None
-    shown = list[str]()
-
-    def show(message: Warning | str, *_: object, **__: object) -> None:
-        shown.append(str(message))
-        show_warning(message)
-
-    warnings.showwarning = show
-    try:
-        yield junit, shown
-    except (Exception, SystemExit) as error:
-        if junit:
-            with contextlib.suppress(InputError):
-                junit.fail(str(error) or repr(error))
-        raise
 
 
 def _arguments(options: Namespace, goes_to: Destination = "function") -> dict[str, Any]:

@@ -105,6 +105,11 @@ _WORKER_TIMEOUT = Flag(
 _CHECKPOINT_EVERY = Flag(
     "--checkpoint-every", "SECONDS", "default: 30, or more if one is slow to write"
 )
+_SIMULATOR = Flag(
+    "--simulator",
+    help="where attacks are played (default: auto, which is compiled wherever that agrees)",
+    choices=["auto", "compiled", "highway-env"],
+)
 _FIX = _repeatable(
     "--fix",
     "AGENTS=POLICY",
@@ -138,11 +143,7 @@ _ENV_FLAGS = (
         "M",
         "the time for one test (default with --env or a slow victim: 10, unless --steps is given)",
     ),
-    Flag(
-        "--simulator",
-        help="where attacks are played (default: auto, which is compiled wherever that agrees)",
-        choices=["auto", "compiled", "highway-env"],
-    ),
+    _SIMULATOR,
 )
 _SEARCH_FLAGS = (
     _BATCHED,
@@ -241,6 +242,45 @@ COMMANDS = {
         "Repeat the command to go on with it: finished jobs are not run again. "
         f"{_WITHOUT_ENV_NOTE}",
         takes_settings=True,
+    ),
+    "gate": Command(
+        "check that a stress test's causes are gone from a new policy, and that it still drives",
+        [
+            "runs/first --victim new.onnx --junit results.xml",
+            "runs/first --victim agent.py:Agent --env my_env.py:make --out gate",
+        ],
+        [
+            Flag("run", "RUN", "the folder of a stress test"),
+            Flag("--victim", help=f"the new policy, which is required: {_VICTIM_FORMS}"),
+            _BATCHED,
+            Flag("--env", "ENV", f"instead of the one that the run names: {_ENV_FORMS}"),
+            replace(_HIGHWAY_CONFIG, help="instead of the config that the run had"),
+            replace(_SIMULATOR, help="with --env: where attacks are played (default: the run's)"),
+            Flag(
+                "--max-failure-rate",
+                "SHARE",
+                "of a cause's episodes, that may end in a valid failure (default: 0.02)",
+            ),
+            Flag(
+                "--min-encounters",
+                "N",
+                "the episodes that must bring a cause's situation about (default: 8)",
+            ),
+            Flag(
+                "--min-progress",
+                "SHARE",
+                "of the ordinary traffic's progress; 0 turns the check off (default: 0.25)",
+            ),
+            Flag("--episodes", "N", "for each cause (default: 128, or fewer if they are slow)"),
+            Flag("--steps", "N", "decisions of the search (default: 250000, or fewer if slow)"),
+            _SEED,
+            Flag("--junit", "FILE", "write the results as JUnit XML"),
+            Flag("--out", "DIR", "the folder for the report (default: a new one under runs/)"),
+            Flag("--workers", "N", "with --env: processes that play episodes; 0 for this one"),
+            _WORKER_TIMEOUT,
+            _QUIET,
+        ],
+        "The exit status is 0 if every check passes, and 1 if one fails.",
     ),
     "replay": Command(
         "replay stored cases, and fail if the victim is at fault in any",
@@ -391,7 +431,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="tether",
         description="Safe multi-agent reinforcement learning, and stress tests for drivers.",
-        epilog="exit status: 0 done, 1 a replayed case fails, 2 bad input, 3 the run stopped",
+        epilog="exit status: 0 done, 1 a check or a case fails, 2 bad input, 3 the run stopped",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"tether {__version__}")

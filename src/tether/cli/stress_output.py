@@ -29,7 +29,7 @@ from tether.store.summary import (
     Unexplained,
 )
 from tether.stresstest.api import StressResult
-from tether.stresstest.gate import GateTally, Outcome
+from tether.stresstest.cases.outcomes import Outcome, ReplayTally
 from tether.stresstest.victims import victim_reference
 from tether.training.logging.display import console
 from tether.user_code.references import CodeReference
@@ -139,7 +139,7 @@ def show_campaign(result: StressResult[CampaignSummary], out: TextIO) -> None:
     screen.print(f"\nReport: {printable(result.path / REPORT)}")
 
 
-def show_replays(tally: GateTally, out: TextIO) -> None:
+def show_replays(tally: ReplayTally, out: TextIO) -> None:
     screen, total = console(out), tally.total
     styles = {Outcome.FAILED: "red", Outcome.INCONCLUSIVE: "yellow", Outcome.NOT_REPRODUCED: "none"}
     if examples := tally.examples:

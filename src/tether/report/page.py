@@ -21,6 +21,7 @@ from tether.report.headline import campaign_headline, overall_verdict
 from tether.report.rates import episodes_of, in_own_env, teams, worst_rate
 
 if TYPE_CHECKING:  # Importing `tether.store` loads JAX.
+    from tether.store.gate_summary import GateSummary
     from tether.store.summary import CampaignSummary, StressSummary
 
 MOST_BYTES = 5_000_000
@@ -110,6 +111,11 @@ def render_campaign(summary: CampaignSummary) -> str:
         own_traffic=[own_env.own_traffic_of(group["jobs"]) for group in summary["groups"]],
         incidents=[own_env.incidents_in(group["jobs"]) for group in summary["groups"]],
     )
+
+
+def render_gate(summary: GateSummary) -> str:
+    """The HTML of a gate's report, from what its gate.json holds."""
+    return _render("gate.html", **summary, **_assets(with_script=False))
 
 
 def _render(template: str, **context: object) -> str:

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
@@ -70,3 +71,15 @@ def opened(bundle: Bundle[Tree]) -> Tree:
     """The contents as NumPy arrays, whether they were packed or not. They may be views."""
     given: Bundle[Tree] | _Packed = on_host(bundle)
     return (given.bundle() if isinstance(given, _Packed) else given).contents
+
+
+def rows_where(condition: np.ndarray, chosen: Tree, otherwise: Tree) -> Tree:
+    """Each row of a batch from one of two like results, on the host. Bundles stay packed."""
+
+    def pick(first: PyTree, second: PyTree) -> PyTree:
+        if isinstance(first, _Packed):
+            return jax.tree.map(lambda *both: np.where(condition, *both), first, second)
+        return np.where(condition.reshape(-1, *[1] * (np.ndim(first) - 1)), first, second)
+
+    picked: Tree = jax.tree.map(pick, chosen, otherwise, is_leaf=lambda x: isinstance(x, _Packed))
+    return picked

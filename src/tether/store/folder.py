@@ -65,8 +65,7 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
     """
 
     def __init__(self, out: str | os.PathLike[str] | None, label: str, overwrite: bool) -> None:
-        dated = Path("runs", file_name(label) + time.strftime("-%Y%m%d-%H%M%S"))
-        self.path = dated if out is None else usable_path(out)
+        self.path = dated_folder(label) if out is None else usable_path(out)
         self._named, self._is_child = out is not None, False
         self._overwrite = overwrite and self._named
         self._lock: filelock.BaseFileLock | None = None
@@ -132,7 +131,7 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
         """Claim the folder. Overwriting removes a run's own files and no others."""
         with _as_input_error(self.path):
             if not self._named:
-                self.path = _create_unique(self.path)
+                self.path = create_unique(self.path)
             self._check()
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = _acquire_lock(self.path)
@@ -264,7 +263,12 @@ def file_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "-", text).strip("-.")[:60]
 
 
-def _create_unique(path: Path) -> Path:
+def dated_folder(label: str) -> Path:
+    """Where a command writes if it is given no --out."""
+    return Path("runs", file_name(label) + time.strftime("-%Y%m%d-%H%M%S"))
+
+
+def create_unique(path: Path) -> Path:
     """Create the folder, with a number after its name if another command has taken that."""
     path.parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):

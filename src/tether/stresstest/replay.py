@@ -24,11 +24,11 @@ from tether.store.files import check_output, write_output
 from tether.store.summary import ReplayedCase
 from tether.stresstest.cases.case_file import StoredCase, cases_path, parse_case, read_entries
 from tether.stresstest.cases.completeness import missing_evidence
+from tether.stresstest.cases.outcomes import explain
 from tether.stresstest.cases.replay_result import replay_cases
 from tether.stresstest.cases.stored_victim import stored_victim, warn_if_changed
 from tether.stresstest.confirmation import in_highway_env as drive_in_highway_env
 from tether.stresstest.episodes.runner import WIDEST_BATCH, EpisodeRunner, batch_width
-from tether.stresstest.gate import explain
 from tether.stresstest.own_env.cases import EnvCase, is_env_case, parse_env_case
 from tether.stresstest.own_env.replay import EnvPlayer, PlayedCase
 from tether.stresstest.victims import Victim, load_victim

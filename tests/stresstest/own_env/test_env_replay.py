@@ -19,7 +19,7 @@ from tether.cli import main
 from tether.driving.lanegraph.attack import Attack, CarCommand, Takeover
 from tether.driving.lanegraph.scenario import EnvScenario
 from tether.errors import InputError
-from tether.stresstest.gate import Outcome, outcome
+from tether.stresstest.cases.outcomes import Outcome, outcome
 from tether.stresstest.own_env.cases import EnvCase
 
 from support.cases import attacker, case, read_cases, victim, write

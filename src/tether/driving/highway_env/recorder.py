@@ -79,6 +79,12 @@ class Recorder:
         fork._attach()
         return fork
 
+    def follow_new_victim(self) -> None:
+        """The environment's ego has been replaced by another object, which is the same car."""
+        del self._numbers[id(self.bodies[self.victim])]
+        self.bodies[self.victim] = self.core.vehicle
+        self._numbers[id(self.core.vehicle)] = self.victim
+
     def scene(self, time_s: float, decision_s: float) -> Scene:
         bodies = {}
         for number in self._present():

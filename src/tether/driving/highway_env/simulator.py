@@ -156,10 +156,18 @@ class HighwayEnvSimulator:
             self.env.wrapped.reset(seed=seed)
         return len(self.env.core.road.vehicles) - 1
 
-    def play(self, seed: int, team: AttackerTeam | None, decisions: int | None) -> Played:
+    def play(
+        self,
+        seed: int,
+        team: AttackerTeam | None,
+        decisions: int | None,
+        history: Sequence[object] = (),
+    ) -> Played:
         """An attack, which ends at the victim's crash or after `decisions`.
 
         With `decisions` None, the episode is the environment's own, untouched and to its own end.
+        The victim's car takes the actions of the `history` first, and then the victim takes over.
+        A policy is shown every observation meanwhile, so one with a memory has a real history.
         """
         core, policy = self.env.core, None if isinstance(self.victim, str) else self.victim
         duration_s = float(core.config.get("duration") or 0)
@@ -167,13 +175,15 @@ class HighwayEnvSimulator:
         actions, choices, observations = list[object](), list[str](), list[object]()
         rewards, speeds, ended = list[float](), list[float](), False
         with self.env.in_use():
-            live, observation, info = self._begin(seed, team, fast=decisions is not None)
+            live, observation, info = self._begin(seed, team, decisions is not None, bool(history))
             if policy:
                 policy.reset()
             for _ in range(decisions or math.ceil(longest_s / self.decision_s)):
                 self.on_decision()
                 observations.append(copy.deepcopy(observation))
-                actions.append(policy.act(observation, info) if policy else None)
+                self._hand_over_if_due(live, len(history))
+                answer = policy.act(observation, info) if policy else None
+                actions.append(history[live.decision] if live.decision < len(history) else answer)
                 choices.append(_in_words(self.env, actions[-1]) if policy else "")
                 observation, reward, ended, info = self._step(live, actions[-1])
                 rewards.append(reward)
@@ -201,32 +211,43 @@ class HighwayEnvSimulator:
     def again(self, played: Played) -> Iterator[LiveEpisode]:
         """The traffic before each decision of an episode, played again inside `env.in_use()`."""
         team = RecordedTeam(self.scenario, played.attack)
-        live, observation, info = self._begin(played.attack.seed, team, fast=True)
+        given = sum(action is not None for action in played.actions)
+        live, observation, info = self._begin(played.attack.seed, team, True, bool(given))
         policy = None if isinstance(self.victim, str) else self.victim
         if policy:
             policy.reset()
         for action in played.actions:
             self.on_decision()
+            self._hand_over_if_due(live, given)
             yield live
             if policy:  # A shield may also change the environment, as by setting a target speed.
                 policy.act(observation, info)
             observation, _, _, info = self._step(live, action)
 
     def _begin(
-        self, seed: int, team: AttackerTeam | None, fast: bool
+        self, seed: int, team: AttackerTeam | None, fast: bool, has_history: bool
     ) -> tuple[LiveEpisode, object, dict[str, object]]:
         core = self.env.core
         observation, info = self.env.wrapped.reset(seed=seed)
         ego_speed = top_speed_of(core.vehicle)
-        if isinstance(self.victim, str):
+        if isinstance(self.victim, str) and not has_history:
             replace_ego(core)
         if fast:
             accelerate(core.road)
         live = LiveEpisode(Recorder(core, self.conflicts()), team, self.decision_s)
         live.take_over(max(ego_speed, *(float(x.speed) for x in core.road.vehicles)))
-        if self.victim == "careful":
+        if self.victim == "careful" and not has_history:
             self._drive_carefully(live.recorder, ego_speed)
         return live, observation, info
+
+    def _hand_over_if_due(self, live: LiveEpisode, decision: int) -> None:
+        """A built-in driver takes the ego's place only once a history has run out."""
+        if isinstance(self.victim, str) and 0 < decision == live.decision:
+            ego_speed = top_speed_of(self.env.core.vehicle)
+            replace_ego(self.env.core)
+            live.recorder.follow_new_victim()
+            if self.victim == "careful":
+                self._drive_carefully(live.recorder, ego_speed)
 
     def _drive_carefully(self, recorder: Recorder, top_speed: float) -> None:
         """Like `idm`, `careful` does not wait for the policy's decisions."""

@@ -58,9 +58,18 @@ class TwinSimulator:
         self._rerouted: dict[tuple[int, tuple[Road, ...]], int] = {}
 
     def play(
-        self, sensing: Sensing, seeds: Sequence[int], teams: Sequence[Team], decisions: int
+        self,
+        sensing: Sensing,
+        seeds: Sequence[int],
+        teams: Sequence[Team],
+        decisions: int | Sequence[int],
+        histories: Sequence[Sequence[object]] = (),
     ) -> TwinRollout:
-        """Attacks, each of which ends at the victim's crash or after `decisions`."""
+        """Attacks, each of which ends at the victim's crash or after its `decisions`.
+
+        In each, a policy's car takes the actions of its history first, as in highway-env.
+        """
+        most = np.broadcast_to(decisions, len(seeds))
         starts = sensing.begin(seeds)
         lineup = Lineup(self.scenario, teams, list(map(self._opening, starts)))
         waiting, observations = self._taken_over(starts, lineup)
@@ -92,6 +101,9 @@ class TwinSimulator:
             drive(batch.world, 0, rows)
             if not isinstance(self.victim, str):
                 actions = self.victim.act(seen, batch.decisions == 0, batch.live)
+                for row in np.flatnonzero(batch.live).tolist() if histories else ():
+                    if batch.decisions[row] < len(history := histories[batch.episodes[row]]):
+                        actions[row] = history[batch.decisions[row]]
                 victim[:] = self.spec.actions.controls(actions)
             before, commands = batch.world, batch.commands()
             moved = batch.advance(victim, commands, drive)
@@ -101,7 +113,8 @@ class TwinSimulator:
             )
             batch.world, seen, ended = sensing.after(batch.decisions, actions, moved, batch.live)
             rollout.add(played, moved, batch, ended)
-            batch.live &= ~ended & ~played.after.crashed[:, VICTIM] & (batch.decisions < decisions)
+            batch.live &= ~ended & ~played.after.crashed[:, VICTIM]
+            batch.live &= batch.decisions < most[batch.episodes]
             # A regulated road is quickest if it regulates all episodes in the same frames.
             frames = len(rollout.decisions) * self.spec.frames
             is_in_step = frames % (self.spec.model.regulation_frames or 1) == 0

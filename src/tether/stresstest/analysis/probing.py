@@ -25,13 +25,19 @@ _Arranged = tuple[Frame[Array], Array, tuple[Array, Array]]
 """The arguments of `Simulator.arrange`."""
 
 
-def traces_of(task: AttackTask, episodes: Episodes, crashes: Sequence[Crash | None]) -> list[Trace]:
-    """The numbers of a trace's bodies are the simulator's slots."""
+def traces_of(
+    task: AttackTask,
+    episodes: Episodes,
+    crashes: Sequence[Crash | None],
+    rows: Sequence[int] | None = None,
+) -> list[Trace]:
+    """Of the `rows`, or else of all. The numbers of a trace's bodies are the simulator's slots."""
     scenario, conflicts, traces = task.scenario, _conflicts(task.scenario.road), []
     timing, cars = scenario.timing, scenario.cars
     roles: list[Role] = ["victim" if x == scenario.victim else "background" for x in range(cars)]
     sizes_m = np.tile([CAR_LENGTH_M, CAR_WIDTH_M], (cars, 1))
-    for row, crash in enumerate(crashes):
+    for row in range(len(crashes)) if rows is None else rows:
+        crash = crashes[row]
         frames, present = episodes.length[row] * timing.frames + 1, episodes.starts.present[row]
         motion = Motion(*(np.where(present, x[:frames, row], np.nan) for x in episodes.frames[:4]))
         clock = timing.frame_s, timing.frames

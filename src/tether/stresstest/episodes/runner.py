@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -20,7 +20,7 @@ from tether.envs.wrappers.fixed_agents import FixedPolicy
 from tether.rollout.episodes import EpisodeTotals, play_episodes
 from tether.runtime.compiling import outermost_jit
 from tether.runtime.last_axis.vmap import vmap_last_axis
-from tether.runtime.packing import Bundle, opened, packing
+from tether.runtime.packing import Bundle, opened, packing, rows_where
 from tether.runtime.side_device import on_side, to_side
 from tether.runtime.trees import Tree, on_host, stack, take
 from tether.spec import Actions, Observation
@@ -99,6 +99,17 @@ class RecordedVictim:
         return self.actions[:, memory], memory + 1
 
 
+class Histories(NamedTuple):
+    """Actions [episodes, horizon, ...] that drive the victim's car until it takes over.
+
+    A policy is shown every observation meanwhile, so one with a memory has a real history.
+    """
+
+    actions: np.ndarray
+    hand_over: np.ndarray
+    """Each episode's first decision that is the victim's own."""
+
+
 def is_crowded(scenario: Scenario) -> bool:
     """Whether one episode has so many cars that a batch needs few episodes."""
     return scenario.cars > 8
@@ -134,13 +145,14 @@ class EpisodeRunner:
         attackers: AttackerPolicy,
         starts: Start[np.ndarray],
         goes_on: Callable[[AttackState], Array] | None = None,
+        histories: Histories | None = None,
     ) -> Episodes:
         """Up to `width` episodes. `goes_on` may end some early, given their states."""
         count, width, task = len(starts.x), self.width, self.task
         rows = count if self.batched else width
         victim = self.fresh_victim(rows)
         now, view, first_frame = for_episodes(task, _begin, padded(starts, width))
-        states = [now]
+        states, given = [now], histories and padded(histories, width)
 
         def advance(running: np.ndarray) -> tuple[PyTree, np.ndarray]:
             nonlocal now, view
@@ -150,7 +162,13 @@ class EpisodeRunner:
                 observed = np.asarray(view.seen.agents[VICTIM])[:, 0]
                 answer = padded(victim(observed[:rows], decision == 0, running[:rows]), width)
             actions = _joint(padded(chosen, width), answer)
-            now, view, terminated, record = for_episodes(task, _step, now, actions)
+            if given and (early := decision < given.hand_over).any():
+                stepped = _step_before_hand_over(
+                    task, now, actions, given.actions[:, decision], early
+                )
+            else:
+                stepped = for_episodes(task, _step, now, actions)
+            now, view, terminated, record = stepped
             states.append(now)
             ended = np.array(terminated)
             if goes_on:
@@ -304,3 +322,19 @@ def _step(
     state, step, frames = task.advance(now.contents[0], actions)
     record = Bundle((frames, step.reward[ATTACKERS], step.cost[ATTACKERS], step.info))
     return *_before_decision(task, state, step.next), step.terminated, record
+
+
+def _step_before_hand_over(
+    task: AttackTask, now: _Now, actions: Actions, given: np.ndarray, early: np.ndarray
+) -> tuple[_Now, _View, Array, Bundle[PyTree]]:
+    """`_step`, in which the victim's car takes the `given` actions in the rows that are `early`."""
+    forced = _joint(np.asarray(actions[ATTACKERS]), given)
+    if not task.driver:
+        return for_episodes(task, _step, now, rows_where(early, forced, actions))
+    # A built-in driver is part of the simulator, so each row takes one of two whole steps.
+    after, view, *rest = for_episodes(replace(task, driver=None), _step, now, forced)
+    agents, masks, alive = ({ATTACKERS: part[ATTACKERS]} for part in view.seen[:3])
+    view = view._replace(seen=Observation(agents, masks, alive, view.seen.state))
+    own: PyTree = for_episodes(task, _step, now, actions)
+    mixed: PyTree = rows_where(early, (after, view, *rest), own)
+    return mixed[0], mixed[1], mixed[2], mixed[3]

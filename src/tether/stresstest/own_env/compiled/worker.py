@@ -12,6 +12,7 @@ from tether.driving.highway_env.opening import open_env
 from tether.driving.highway_env.simulator import HighwayEnvSimulator
 from tether.driving.lanegraph.attack import Attack, Episode
 from tether.driving.lanegraph.monitor import judge
+from tether.driving.lanegraph.scenario import EnvScenario
 from tether.driving.lanegraph.teams import RandomTeam, SteadyTeam
 from tether.driving.twin.attackers.teams import Team
 from tether.driving.twin.reading.environment import TwinReader
@@ -176,6 +177,25 @@ class TwinWorker:
         with self._real.env.in_use():
             return self._prober.answers(showings)
 
+    @property
+    def scenario(self) -> EnvScenario:
+        return self._scenario
+
+    def rollout(
+        self,
+        seeds: Sequence[int],
+        teams: Sequence[Team],
+        decisions: int | Sequence[int],
+        histories: Sequence[Sequence[object]] = (),
+    ) -> TwinRollout:
+        """As `TwinSimulator.play`, for work that another module does in this worker."""
+        with self._real.env.in_use():
+            return self._play(seeds, teams, decisions, histories)
+
+    def avoidable(self, rollout: TwinRollout, crashes: Sequence[TwinCrash]) -> list[bool]:
+        with self._real.env.in_use():
+            return avoidable(self._twin, rollout, crashes)
+
     def _build(self, least_slots: int) -> None:
         real, scenario = self._real, self._scenario
         reader = TwinReader(
@@ -195,16 +215,22 @@ class TwinWorker:
     def _real_sensing(self) -> RealSensing:
         return RealSensing(self._twin.reader, functools.partial(open_env, self._setup.env))
 
-    def _play(self, seeds: Sequence[int], teams: Sequence[Team], decisions: int) -> TwinRollout:
+    def _play(
+        self,
+        seeds: Sequence[int],
+        teams: Sequence[Team],
+        decisions: int | Sequence[int],
+        histories: Sequence[Sequence[object]] = (),
+    ) -> TwinRollout:
         """Where the twin has too few slots, it is compiled again with more."""
         try:
-            rollout = self._twin.play(self._sensing, seeds, teams, decisions)
+            rollout = self._twin.play(self._sensing, seeds, teams, decisions, histories)
             if not rollout.overflowed.any():
                 return rollout
         except TooManyBodies:
             pass
         self._build(self._twin.spec.slots + _MORE_SLOTS)
-        return self._play(seeds, teams, decisions)
+        return self._play(seeds, teams, decisions, histories)
 
     def _timed(self, seeds: Sequence[int], teams: Sequence[Team]) -> tuple[TwinRollout, float]:
         """With the seconds that were spent outside the compiled programs."""

@@ -1,0 +1,1 @@
+"""The release gate: whether a new policy is free of the causes that a stress test found."""
