@@ -1,6 +1,5 @@
 """The true cause of a failure: the bugs without which it is no longer a valid failure."""
 
-import functools
 import json
 import random
 import tempfile
@@ -11,7 +10,9 @@ from variants import Driver
 
 import tether
 from tether.driving.highway_env.source import env_source
+from tether.driving.twin.programs import BATCH
 from tether.stresstest.own_env.cases import parse_env_case
+from tether.stresstest.own_env.compiled.worker import TwinWorker
 from tether.stresstest.own_env.config import Setup
 from tether.stresstest.own_env.worker import EnvWorker
 
@@ -38,25 +39,44 @@ def fail_on_straight_road(cases: list[dict], victim: str) -> list[bool]:
         return [x["verdicts"]["valid"] for x in tether.replay(file, victim, batched=True)]
 
 
-def fail_in_env(cases: list[dict], victim: str) -> list[bool]:
-    """The same in the real highway-env. `replay` would take longer, to find the latest witness."""
+def fail_in_env(cases: list[dict], victim: str, in_twin: bool) -> list[bool]:
+    """The same in an environment. The real one takes about half a second a case."""
     parsed = [parse_env_case(case, line) for line, case in enumerate(cases, 1)]
-    source = env_source(parsed[0].env, parsed[0].highway_config)
-    worker = EnvWorker(Setup(source, victim, parsed[0].scenario, batched=True))
-    return [worker.confirm(case.attack, "valid") for case in parsed]
+    source, attacks = (
+        env_source(parsed[0].env, parsed[0].highway_config),
+        [x.attack for x in parsed],
+    )
+    real = EnvWorker(Setup(source, victim, parsed[0].scenario, batched=True))
+    if not in_twin:
+        return [real.confirm(attack, "valid") for attack in attacks]
+    attackers = max(1, *(len(attack.attackers) for attack in attacks))
+    twin = TwinWorker(real.setup, real.simulator, attackers, real.horizon, lambda: None)
+    outcomes = []
+    with real.simulator.env.in_use():
+        for first in range(0, len(attacks), BATCH):
+            batch = attacks[first : first + BATCH]
+            rollout = twin._play([attack.seed for attack in batch], batch, real.horizon)
+            outcomes += twin._outcomes(rollout, range(len(batch)))
+    return [outcome.category == "valid" for outcome in outcomes]
 
 
 def true_causes(run: Path, driver: Driver, victim: str, seed: int) -> list[dict]:
     """For each sampled case: its `line`, its `cause`, whether it `recurs`, and the bugs it `needs`.
 
-    A case that is no valid failure even with all the bugs is put down to none of them.
+    They are played in the run's own simulator. A case that is no valid failure even with all the
+    bugs is put down to none of them.
     """
     cases = sample(run, seed)
     if not cases:
         return []
-    fail = functools.partial(
-        fail_in_env if driver.base.env else fail_on_straight_road, [case for _, case in cases]
-    )
+    stored = [case for _, case in cases]
+    in_twin = json.loads((run / "summary.json").read_text())["simulator"] == "compiled"
+
+    def fail(variant: str) -> list[bool]:
+        if driver.base.env:
+            return fail_in_env(stored, variant, in_twin)
+        return fail_on_straight_road(stored, variant)
+
     recurs = fail(victim)
     without = {bug.__name__: fail(f"{victim}Without{bug.__name__}") for bug in driver.bugs}
     return [
