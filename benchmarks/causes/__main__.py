@@ -25,6 +25,8 @@ import scoring
 from attribution import true_causes
 from variants import Driver
 
+from tether.cli import _enable_compilation_cache
+
 HERE = Path(__file__).resolve().parent
 
 
@@ -131,6 +133,7 @@ def main() -> None:
         print(scoring.tables(**records))
         return
     options.folder.mkdir(parents=True, exist_ok=True)
+    _enable_compilation_cache()  # The replays then use what the stress test compiled.
     for name, each in results.items():
         {"run": run, "gate": gate}[options.stage](*drivers[name], each, options)
 
