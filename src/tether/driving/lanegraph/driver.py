@@ -16,6 +16,7 @@ from tether.driving.lanegraph.scene import Meeting, Placed, Scene
 ACCELERATION = 4.0
 COMFORTABLE_BRAKING, _BRAKING_RESERVE = 4.0, 0.5
 STANDSTILL_GAP_M, STOP_LINE_GAP_M, SIDE_GAP_M = 2.0, 1.0, 0.6
+NEXT_LANE_M = 6.0
 CENTRED_M, LEAST_LANE_CHANGE_M_S, LANE_ENTRY_S = 0.7, 3.0, (0.0, 0.5, 1.0)
 OTHERS_ACCELERATION, ALIGNED = 1.5, 0.7
 
@@ -45,6 +46,8 @@ class Driver:
     """It needs no gap to the car behind, because its budget allows a cut-in."""
     takes_clear_gaps: bool = False
     """Without priority, it also goes first if it will have left the zone before the other comes."""
+    expects_swerves: bool = False
+    """It also needs its gap from a victim in the next lane, which may enter at the same time."""
 
     @staticmethod
     def attacker(scenario: EnvScenario) -> "Driver":
@@ -150,6 +153,8 @@ class Driver:
             return False
         for other in placed.values():
             joining = scene.bodies[other.body].lane in path.lanes
+            if self.expects_swerves and other.body == scene.victim:
+                joining |= abs(other.lateral) < NEXT_LANE_M and other.alignment > ALIGNED
             if other is own or not (joining or abs(other.lateral) < other.half_across + 1.7):
                 continue
             for t in LANE_ENTRY_S:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -130,6 +131,7 @@ class TacticTeam(_LawfulTeam):
         self, scenario: EnvScenario, tactics: Sequence[Tactic], gives_up: bool = False
     ) -> None:
         super().__init__(scenario)
+        self._driver = replace(self._driver, expects_swerves=True)
         self._tactics, self._gives_up, self._attackers = tactics, gives_up, list[Attacker]()
 
     def commands(self, scene: Scene, decision: int) -> tuple[CarCommand, ...]:

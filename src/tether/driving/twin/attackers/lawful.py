@@ -14,6 +14,7 @@ from tether.driving.lanegraph.driver import (
     COMFORTABLE_BRAKING,
     LANE_ENTRY_S,
     LEAST_LANE_CHANGE_M_S,
+    NEXT_LANE_M,
     OTHERS_ACCELERATION,
     SIDE_GAP_M,
     STANDSTILL_GAP_M,
@@ -41,6 +42,7 @@ class LawfulDrivers:
     view: AttackerView
     step_s: float
     width_m: float
+    expects_swerves: Array | bool = False
 
     def commands(self, wish: Wishes) -> tuple[Array, Array]:
         """Accelerations in tenths of a m/s², and lane changes."""
@@ -140,6 +142,8 @@ class LawfulDrivers:
                 needed = jnp.maximum((rules.headway_s + reserve_s) * theirs, to_match_m)
                 blocks |= (others.s < own.s) & (gap < needed)
         counts = others.steers_for_it | (abs(others.lateral) < others.half_across + 1.7)
+        is_next = (abs(others.lateral) < NEXT_LANE_M) & (others.alignment > ALIGNED)
+        counts |= self._is_victim & is_next & self.expects_swerves
         counts &= view.bodies.present & (counting(len(view.bodies.x)) != view.slots)
         return ~(blocks & counts).any(-1, keepdims=True)
 

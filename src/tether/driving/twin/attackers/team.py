@@ -67,7 +67,8 @@ def command(
     wish = Wishes(
         *(jnp.where(orders.follows_tactics, *pair) for pair in zip(own, given, strict=True))
     )
-    drivers, braking = LawfulDrivers(style, view, step_s, width_m), wish.braking
+    drivers = LawfulDrivers(style, view, step_s, width_m, orders.follows_tactics)
+    braking = wish.braking
     if not style.cuts_in:
         is_early = orders.time_s - memory.changed_lane_s < scenario.conventions.cut_in_blame_s + 1
         braking = jnp.where(is_early, jnp.minimum(braking, drivers.fair_braking()), braking)
