@@ -100,9 +100,11 @@ def searched(search, episodes, between=lambda search: search):
             search.propose()
         distance = distance_to_optimum(search.pending[0].tactics)
         outcome = SimpleNamespace(
-            judgement=SimpleNamespace(lawful=True, margin_m=15 * distance),
+            judgement=SimpleNamespace(lawful=True, margin_m=15 * distance, spent={}),
             events={"valid_failure_rate": distance < 0.062},
             category=None,
+            decisions=20,
+            signature="",
         )
         proposals.append(search.learn(outcome))
         search = between(search)

@@ -54,7 +54,7 @@ class SearchCheckpoint(Settings):
 
 @dataclass(frozen=True)
 class BestTeams(Settings):
-    """The teams that did best on fresh seeds. The first is the one that was evaluated."""
+    """The teams that did best on fresh seeds. The first was evaluated, unless a baseline won."""
 
     teams: tuple[Tactics, ...]
 
@@ -70,7 +70,8 @@ class RunState:
         self._is_final = False
         self.counters, self.own_traffic = Counters(), list[OwnEpisode]()
         self.familiarity = Familiarity(workers.facts.observation_names)
-        self.search = TacticSearch(plan.seed, attackers, plan.explore, plan.setup.scenario.goal)
+        rules = plan.setup.scenario
+        self.search = TacticSearch(plan.seed, attackers, plan.explore, rules.goal, rules.limits)
         self.twin_search = TwinSearchState()
         self.archive = FindingArchive(lambda episode: self.writer.record(episode))
         self.writer: FindingWriter = FindingWriter(plan.setup, workers, self.archive, folder)

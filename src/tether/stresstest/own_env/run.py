@@ -155,7 +155,7 @@ class EnvStressRun:
             stages.budget("shrinking"), state.familiarity, causes, self._twin.shrink
         )
         victim, setup, cautions = self._workers.facts.victim, self._plan.setup, list(self._warnings)
-        cautions += self._twin.warnings
+        cautions += *self._twin.warnings, *stages.warnings
         lost, twin = findings["unrepeatable_cases"], self._twin.facts
         if twin and lost > _MOST_LOST * (lost + findings["cases"]) + 1:
             cautions.append(

@@ -42,6 +42,11 @@ def mistake_signature(motion: Motion, victim: int, other: int) -> str:
     return f"{move} {way}-{side} {theirs} {nearer} {pace}"
 
 
+def mistake_of(signature: str) -> str:
+    """A signature without its last word. The search takes those that agree so far as one."""
+    return signature.rpartition(" ")[0]
+
+
 def recorded_signature(recording: Recording, collision: Collision | None) -> str:
     """That of a whole episode. It is empty if there was no contact."""
     if not collision:

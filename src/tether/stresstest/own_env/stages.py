@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -14,19 +15,21 @@ from tether.report.formatting import count
 from tether.store.folder import ATTACKERS
 from tether.store.summary import EvaluationSummary
 from tether.stresstest.own_env.budget import StageBudget, StageProgress
+from tether.stresstest.own_env.candidates import EpisodeScore
 from tether.stresstest.own_env.checkpoint import BestTeams, RunState, write_stored
 from tether.stresstest.own_env.config import EnvStressConfig
 from tether.stresstest.own_env.evaluation import OwnEpisode, cost_summary, team_rates
 from tether.stresstest.own_env.outcome import EpisodeOutcome
 from tether.stresstest.own_env.pool import EnvWorkers
-from tether.stresstest.own_env.search import IN_FLIGHT, SEARCH_SEEDS, Proposal, Tactics
+from tether.stresstest.own_env.search import IN_FLIGHT, SEARCH_SEEDS, Proposal
+from tether.stresstest.own_env.selection import Entrant, ranked_on_new_seeds
 from tether.stresstest.own_env.worker import Baseline, EnvWorker
 from tether.stresstest.search.selection import within_limits
 from tether.training.loop import StopSignals
 
 _FEWEST_EPISODES, _MOST_EPISODES, _HURRIED_S = 4, 1000, 2.0
 _LOGGED_EPISODES, _TEAMS_KEPT = 20, 8
-_FINALISTS, _FEWEST_ROUNDS = 3, 6
+_FINALISTS = 3
 _TEAM_NAMES = {"trained": "tuned", "traffic": "none"}
 """As the report has them."""
 
@@ -48,7 +51,7 @@ class Stages:
         self._plan, self._workers, self._state, self._screen = plan, workers, state, screen
         self._stops = stops
         self._evaluated: dict[str, list[EpisodeOutcome]] = {}
-        self._teams: list[Tactics] = []
+        self._teams: list[Entrant] = []
         self.hurried = False
         """After Ctrl-C, each stage that remains takes only a moment."""
 
@@ -59,7 +62,7 @@ class Stages:
 
     def _sample_size(self, stage: str) -> tuple[int, int]:
         """The fewest episodes and the most."""
-        episodes = None if stage == "selection" else self._plan.episodes
+        episodes = self._plan.episodes
         return 1 if self.hurried else episodes or _FEWEST_EPISODES, episodes or _MOST_EPISODES
 
     def _sample(
@@ -88,19 +91,19 @@ class Stages:
                     return
 
     def _episodes(
-        self, teams: Sequence[Tactics | Baseline], first_seed: int, stage: str, done: int = 0
+        self, teams: Sequence[Entrant], first_seed: int, stage: str, done: int = 0
     ) -> Iterator[tuple[EpisodeOutcome, float]]:
         """As `_sample`. The teams play each seed in turn."""
 
         def job(number: int) -> Future[EpisodeOutcome]:
-            team, seed = teams[number % len(teams)], first_seed + number // len(teams)
-            if isinstance(team, tuple):
-                return self._workers.submit(EnvWorker.attack, seed, team)
-            return self._workers.submit(
-                EnvWorker.baseline, seed, team, self._state.search.attackers
-            )
+            return self._attack(teams[number % len(teams)], first_seed + number // len(teams))
 
         return self._sample(job, stage, self.budget(stage), done)
+
+    def _attack(self, team: Entrant, seed: int) -> Future[EpisodeOutcome]:
+        if isinstance(team, tuple):
+            return self._workers.submit(EnvWorker.attack, seed, team)
+        return self._workers.submit(EnvWorker.baseline, seed, team, self._state.search.attackers)
 
     def own_traffic(self) -> None:
         """The untouched environment, from the seeds 0, 1, 2 and so on."""
@@ -208,44 +211,77 @@ class Stages:
             }
         )
 
-    def _ranked(self, first_seed: int) -> list[Tactics]:
-        """The search's best teams. The first few are ranked again, by how they do on new seeds."""
-        teams, scenario = self._state.search.best(_TEAMS_KEPT), self._plan.setup.scenario
-        finalists, outcomes = teams[: self._finalists], list[EpisodeOutcome]()
-        if self.hurried or len(finalists) < 2:
-            return teams
+    def _ranked(self, first_seed: int) -> list[Entrant]:
+        """The search's best teams and the baselines, ranked again by how they do on new seeds."""
+        search, budget = self._state.search, self.budget("selection")
+        finalists, seeds, episodes = self._selection_size(budget)
+        teams, played = search.finalists(max(finalists, _TEAMS_KEPT)), 0
+        if self.hurried:
+            return [x.tactics for x in teams]
+
+        def play(
+            playing: Sequence[Entrant], seeds: range
+        ) -> Iterator[tuple[Entrant, EpisodeScore]]:
+            nonlocal played
+            for team, score in self._round(playing, seeds, budget) if budget.used < 1 else ():
+                played += 1
+                budget.used_decisions += score.decisions
+                progress.show(max(played / episodes, budget.used))
+                yield team, score
+
         with StageProgress(
-            self._screen, "Choosing the best attackers", lambda: count(len(outcomes), "episode")
+            self._screen, "Choosing the best attackers", lambda: count(played, "episode")
         ) as progress:
-            for outcome, done in self._episodes(finalists, first_seed, "selection"):
-                team = finalists[len(outcomes) % len(finalists)]
-                with self._stops.held():
-                    self._state.archive.enter(outcome, "training", team)
-                outcomes.append(replace(outcome, episode=None))
-                progress.show(done)
-        if (rounds := len(outcomes) // len(finalists)) < _FEWEST_ROUNDS:
-            return teams
+            new = range(first_seed, first_seed + seeds)
+            order = ranked_on_new_seeds(teams[:finalists], search.limits, play, new, episodes)
+        return [*order, *(x.tactics for x in teams[finalists:])]
 
-        def standing(number: int) -> tuple[bool, float]:
-            own = outcomes[number :: len(finalists)][:rounds]
-            rate = float(np.mean([self._state.search.score(x) == 1 for x in own]))
-            return rate > 0 and within_limits(
-                {x.name: cost_summary(own, x) for x in scenario.limits}
-            ), rate
+    def _selection_size(self, budget: StageBudget) -> tuple[int, int, int]:
+        """The finalists, the most seeds, and the episodes that the budget has room for."""
+        counters = self._state.counters
+        decisions = budget.decisions
+        if math.isfinite(budget.seconds) and counters.search_seconds:
+            decisions = min(decisions, budget.seconds * counters.steps / counters.search_seconds)
+        episodes = min(decisions / self._workers.facts.horizon, _MOST_EPISODES)
+        return _FINALISTS, _MOST_EPISODES, int(episodes)
 
-        order = sorted(range(len(finalists)), key=standing, reverse=True)
-        return [*(finalists[number] for number in order), *teams[len(finalists) :]]
+    def _round(
+        self, teams: Sequence[Entrant], seeds: range, budget: StageBudget
+    ) -> Iterator[tuple[Entrant, EpisodeScore]]:
+        """One round of the selection."""
+        entries = [(team, seed) for seed in seeds for team in teams]
+        jobs = (self._attack(*entry) for entry in entries)
+        with contextlib.closing(self._workers.in_order(jobs)) as outcomes:
+            for (team, _), outcome in zip(entries, outcomes, strict=True):
+                self._enter_compared(outcome, team)
+                yield team, self._state.search.scored(outcome)
+                if budget.used >= 1:
+                    return
+
+    def _enter_compared(self, outcome: EpisodeOutcome, team: Entrant) -> None:
+        found_by, tactics = ("training", team) if isinstance(team, tuple) else (team, None)
+        with self._stops.held():
+            self._state.archive.enter(outcome, found_by, tactics)
 
     @property
-    def _finalists(self) -> int:
-        return _FINALISTS
+    def warnings(self) -> list[str]:
+        """What a reader of the evaluation's rates needs to know."""
+        best = self._teams[0] if self._teams else ()
+        if isinstance(best, tuple):
+            return []
+        who = "the environment's own drivers" if best == "traffic" else f"`{best}` attackers"
+        return [
+            f"None of the tuned teams that were compared beat {who} and surely kept its limits, "
+            "so the tuned rates are that baseline's."
+        ]
 
     def evaluation(self) -> EvaluationSummary:
         """The best team and the baselines, on the same seeds, which the search has never seen."""
         first = SEARCH_SEEDS[1] + int(np.random.default_rng([self._plan.seed, 1]).integers(2**29))
-        teams = self._teams = self._teams or self._ranked(first + 2**29)
+        self._teams = self._teams or self._ranked(first + 2**29)
+        best, tuned = self._teams[0], tuple(x for x in self._teams if isinstance(x, tuple))
         with self._state.folder.writing():
-            write_stored(self._state.folder.path / ATTACKERS, BestTeams(tuple(teams)))
+            write_stored(self._state.folder.path / ATTACKERS, BestTeams(tuned[:_TEAMS_KEPT]))
         played = self._evaluated
 
         def figures() -> str:
@@ -256,12 +292,15 @@ class Stages:
         names = None, *get_args(Baseline)
         with StageProgress(self._screen, "Evaluating on fresh episodes", figures) as progress:
             for stage, baseline in enumerate(names):
-                outcomes = played.setdefault(name := baseline or "trained", [])
-                for outcome, done in self._episodes(
-                    [baseline or teams[0]], first, name, len(outcomes)
-                ):
+                name, team = baseline or "trained", baseline or best
+                if baseline == best:
+                    played[name] = played["trained"]
+                    continue
+                outcomes = played.setdefault(name, [])
+                tactics = team if isinstance(team, tuple) else None
+                for outcome, done in self._episodes([team], first, name, len(outcomes)):
                     with self._stops.held():
-                        self._state.archive.enter(outcome, name, None if baseline else teams[0])
+                        self._state.archive.enter(outcome, name, tactics)
                         outcomes.append(replace(outcome, episode=None))
                     progress.show((stage + done) / len(names))
         trained = played["trained"]

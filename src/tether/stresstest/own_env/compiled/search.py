@@ -5,31 +5,32 @@ they are drawn from a window of seeds that moves on as the search does.
 """
 
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from tether.driving.lanegraph.scenario import EnvScenario
 from tether.settings import Settings
+from tether.stresstest.own_env.candidates import EpisodeScore
+from tether.stresstest.own_env.compiled.scoring import NEAR_MISS_SCORE, SearchResult, scores_of
 from tether.stresstest.own_env.compiled.signatures import SignatureRecord
-from tether.stresstest.own_env.outcome import EpisodeOutcome
 from tether.stresstest.own_env.search import (
+    RARE_SHARE,
     SEARCH_SEEDS,
-    Candidate,
     NearMiss,
+    Proposal,
     Tactics,
     TacticSearch,
     mutated,
 )
 
 _GROUP, _RETEST_GROUP, _EXPLORED_GROUP = 8, 16, 8
-_FIRST_STARTS, _WINDOW = 12, 128
+_FIRST_STARTS, _WINDOW, _FILLING = 12, 128, 8
+"""Until the window is full, it gains starts so many times as fast."""
 _RANDOM_SHARES = {False: 0.6, True: 0.15}
 _DONE_WELL, _RETEST_SHARE, _POPULATION, _NEAR_MISSES = 0.1, 0.25, 100, 200
-_NEAR_MISS_SCORE, _ROOM_SCALE_M, _OFFENCE_PENALTY = 0.05, 4.0, 3.0
+_EPISODES_A_PROMOTION = 256
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class TeamTrial(Settings):
     seeds: tuple[int, ...]
     found_by: Literal["training", "exploration"]
     prior: float = 0.0
+    parent: Tactics | None = None
+    chosen: int = _EXPLORED_GROUP
+    """In exploration, so many of the first seeds were chosen for the team. The rest are fresh."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +58,6 @@ class SearchJob(Settings):
     @property
     def episodes(self) -> list[tuple[int, TeamTrial]]:
         return [(seed, trial) for trial in self.trials for seed in trial.seeds]
-
-
-class SearchResult(NamedTuple):
-    """All but the last have an entry for each episode of a job."""
-
-    decisions: np.ndarray
-    crashed: np.ndarray
-    room_m: np.ndarray
-    attackers_crashed: np.ndarray
-    """Whether one of them touched anything but the victim."""
-    signatures: list[str]
-    judged: dict[int, EpisodeOutcome]
 
 
 @dataclass(frozen=True)
@@ -83,14 +75,8 @@ class TwinSearch:
     A new start is added after every `episodes_a_start`.
     """
 
-    def __init__(
-        self,
-        teams: TacticSearch,
-        scenario: EnvScenario,
-        episodes_a_start: int,
-        state: TwinSearchState,
-    ) -> None:
-        self._teams, self._scenario, self._episodes_a_start = teams, scenario, episodes_a_start
+    def __init__(self, teams: TacticSearch, episodes_a_start: int, state: TwinSearchState) -> None:
+        self._teams, self._episodes_a_start = teams, episodes_a_start
         self._proposed, self.pending = state.proposed_episodes, list(state.pending)
         self._signatures = dict(state.signatures)
 
@@ -101,20 +87,24 @@ class TwinSearch:
     def propose(self, episodes: int, decisions: int) -> SearchJob:
         teams = self._teams
         rng = np.random.default_rng([teams.seed, 3, self._proposed])
-        newest = _FIRST_STARTS + self._proposed // self._episodes_a_start
+        added = self._proposed / self._episodes_a_start
+        newest = _FIRST_STARTS + int(min(_FILLING * added, _WINDOW + added))
         first = SEARCH_SEEDS[0] + int(np.random.default_rng([teams.seed, 4]).integers(2**29))
         window = first + np.arange(max(newest - _WINDOW, 0), newest)
-        # Those of an earlier run come first.
+        # Those of an earlier run come first, like those that exploration has found.
         trials = [
             TeamTrial(x.tactics, _drawn(window, _RETEST_GROUP, rng), "training")
             for x in teams.pending
         ]
         teams.pending.clear()
-        trials += self._explored(int(episodes * teams.explore) // _EXPLORED_GROUP, rng)
+        explored = int(episodes * teams.explore) // _EXPLORED_GROUP
+        rare = int(explored * RARE_SHARE) if teams.mistakes else 0
+        trials += [self._rare(window, rng) for _ in range(rare)]
+        trials += self._explored(explored - rare, rng)
         kept, room = [], episodes
         for trial in itertools.chain(trials, self._bred(window, rng)):
             kept.append(replace(trial, seeds=trial.seeds[:room]))
-            if trial.found_by == "exploration":
+            if trial.found_by == "exploration" and trial.chosen > 1:
                 self._visit(trial.seeds[0])
             if (room := room - len(trial.seeds)) <= 0:
                 break
@@ -125,60 +115,47 @@ class TwinSearch:
     def learn(self, result: SearchResult) -> SearchJob:
         """From the result of the oldest pending job, which is returned."""
         job, teams = self.pending.pop(0), self._teams
-        exact = {episode: self._score(outcome) for episode, outcome in result.judged.items()}
-        for name, seen in Counter(filter(None, result.signatures)).items():
-            known = self._signatures.get(name, SignatureRecord())
-            own = [score for episode, score in exact.items() if result.signatures[episode] == name]
-            totals = known.seen + seen, known.judged + len(own), known.total + sum(own)
-            self._signatures[name] = SignatureRecord(*totals)
-        expected = {name: known.expected_score(name) for name, known in self._signatures.items()}
-        nearness = (_NEAR_MISS_SCORE * np.exp(-result.room_m / _ROOM_SCALE_M)).tolist()
-        scores = np.array(
-            [
-                exact.get(n, expected.get(name, nearness[n]))
-                for n, name in enumerate(result.signatures)
-            ]
-        )
-        scores[result.attackers_crashed] = -_OFFENCE_PENALTY
-        ends = np.cumsum([len(trial.seeds) for trial in job.trials]).tolist()
-        for trial, first, end in zip(job.trials, [0, *ends], ends, strict=False):
-            self._enter(trial, scores[first:end], result.crashed[first:end])
-        for team in sorted(teams.population.values(), key=lambda x: -x.mean)[_POPULATION:]:
-            del teams.population[team.tactics]
+        numbers = [n for n, trial in enumerate(job.trials) for _ in trial.seeds]
+        scores = iter(scores_of(result, numbers, teams.scored, self._signatures))
+        trials = [(x, list(itertools.islice(scores, len(x.seeds)))) for x in job.trials]
+        for trial, own in trials:
+            self._enter(trial, own)
+        teams.keep_best(_POPULATION)
+        self._promote(trials, 1 + len(numbers) // _EPISODES_A_PROMOTION)
         for miss in sorted(teams.near_misses.values(), key=lambda x: -x.promise)[_NEAR_MISSES:]:
             del teams.near_misses[miss.seed]
         return job
 
-    def _score(self, outcome: EpisodeOutcome) -> float:
-        """An offence costs more than a failure earns, so that the best teams keep their limits."""
-        spent = outcome.judgement.spent
-        if any(
-            x.sum(axis=0).max(initial=0) > self._scenario.allowance(name)
-            for name, x in spent.items()
-        ):
-            return -_OFFENCE_PENALTY
-        return self._teams.score(outcome) * (outcome.category is not None)
-
-    def _enter(self, trial: TeamTrial, scores: np.ndarray, crashed: np.ndarray) -> None:
+    def _enter(self, trial: TeamTrial, scores: Sequence[EpisodeScore]) -> None:
         teams, tactics = self._teams, trial.tactics
-        if trial.found_by == "training":
-            known = teams.population.get(tactics, Candidate(tactics, trial.prior))
-            total = max(known.total + float(scores.sum()), 0.0)
-            teams.population[tactics] = replace(
-                known, episodes=known.episodes + len(scores), total=total
-            )
-        elif scores.max() > 0.5:
-            teams.population.setdefault(
-                tactics, Candidate(tactics, max(float(scores.mean()), 0) / 2)
-            )
-        for seed, score, has_crashed in zip(
-            trial.seeds, scores.tolist(), crashed.tolist(), strict=True
-        ):
+        teams.note_mistakes(tactics, trial.seeds, scores)
+        if fresh := scores[trial.chosen * (trial.found_by == "exploration") :]:
+            teams.enter(tactics, fresh, trial.prior, trial.parent)
+        for seed, own in zip(trial.seeds, scores, strict=True):
             miss = teams.near_misses.get(seed)
-            # Once a seed has failed, it is explored ever less, since others may hide other causes.
-            score = min(score, _NEAR_MISS_SCORE) if has_crashed else score
+            # A mistake that is well known makes a seed worth less than a near miss does.
+            score = min(own.score, NEAR_MISS_SCORE) * teams.novelty(own)
             if score > (miss.score if miss else 0):
                 teams.near_misses[seed] = NearMiss(seed, tactics, score, miss.visits if miss else 0)
+
+    def _promote(self, trials: Sequence[tuple[TeamTrial, list[EpisodeScore]]], most: int) -> None:
+        """Exploration's best teams play fresh seeds next, if they may beat the best there."""
+        teams = self._teams
+        rates = [
+            (sum(x.failure for x in own if x.failure > 0.5) / (len(own) + 3), trial)
+            for trial, own in trials
+            if trial.found_by == "exploration" and trial.tactics not in teams.population
+        ]
+        best = teams.finalists(1)[0].rate
+        for rate, trial in sorted(rates, key=lambda pair: -pair[0])[:most]:
+            if rate > best:
+                teams.pending.append(Proposal(trial.seeds[0], trial.tactics, "training"))
+
+    def _rare(self, window: np.ndarray, rng: np.random.Generator) -> TeamTrial:
+        """A variation of the team for a rare mistake, on its own seed and on fresh ones."""
+        known = self._teams.visit_rare_mistake(rng)
+        seeds = known.seed, *_drawn(window, _EXPLORED_GROUP - 1, rng)
+        return TeamTrial(mutated(known.tactics, rng), seeds, "exploration", chosen=1)
 
     def _explored(self, count: int, rng: np.random.Generator) -> list[TeamTrial]:
         """Variations of near misses' teams, on their own seeds and on others that came near."""
@@ -201,26 +178,17 @@ class TwinSearch:
 
     def _bred(self, window: np.ndarray, rng: np.random.Generator) -> Iterator[TeamTrial]:
         """Random teams, and the best by Thompson sampling, as they are or varied."""
-        known = list(self._teams.population.values())
-        wins = np.array([x.total + x.prior for x in known])
-        losses = np.array([x.episodes + 2 for x in known]) - wins
-        share = _RANDOM_SHARES[any(x.lower_bound > _DONE_WELL for x in known)]
+        teams = self._teams
+        share = _RANDOM_SHARES[any(x.rate > _DONE_WELL for x in teams.population.values())]
+        parents = teams.parents(rng)
         while True:
-            if not known or rng.random() < share:
-                yield TeamTrial(
-                    self._teams.random_team(rng), _drawn(window, _GROUP, rng), "training"
-                )
-                continue
-            parent = known[int(rng.beta(wins + 0.01, losses).argmax())]
-            if not parent.episodes or rng.random() < _RETEST_SHARE:
+            if not teams.population or rng.random() < share:
+                yield TeamTrial(teams.random_team(rng), _drawn(window, _GROUP, rng), "training")
+            elif not (parent := next(parents)).episodes or rng.random() < _RETEST_SHARE:
                 yield TeamTrial(parent.tactics, _drawn(window, _RETEST_GROUP, rng), "training")
             else:
-                yield TeamTrial(
-                    mutated(parent.tactics, rng),
-                    _drawn(window, _GROUP, rng),
-                    "training",
-                    parent.mean / 2,
-                )
+                child, seeds = mutated(parent.tactics, rng), _drawn(window, _GROUP, rng)
+                yield TeamTrial(child, seeds, "training", teams.mean(parent) / 2, parent.tactics)
 
 
 def _drawn(seeds: np.ndarray, count: int, rng: np.random.Generator) -> tuple[int, ...]:

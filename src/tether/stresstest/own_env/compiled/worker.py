@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -26,8 +26,15 @@ from tether.driving.twin.witness import TwinCrash, avoidable
 from tether.stresstest.causes.probing import Answers, Showings
 from tether.stresstest.own_env.compiled.checks import require_agreement
 from tether.stresstest.own_env.compiled.probing import TwinProber
-from tether.stresstest.own_env.compiled.search import SearchJob, SearchResult
-from tether.stresstest.own_env.compiled.signatures import signatures_of, worth_judging
+from tether.stresstest.own_env.compiled.scoring import SearchResult
+from tether.stresstest.own_env.compiled.search import SearchJob
+from tether.stresstest.own_env.compiled.signatures import (
+    SignatureRecord,
+    likeliest_offences,
+    signatures_of,
+    tailgating_s,
+    worth_judging,
+)
 from tether.stresstest.own_env.compiled.victim import BatchVictim
 from tether.stresstest.own_env.config import Setup
 from tether.stresstest.own_env.outcome import Category, EpisodeOutcome, category_of
@@ -38,7 +45,7 @@ from tether.stresstest.own_env.signatures import recorded_signature
 from tether.stresstest.own_env.worker import Baseline
 
 _MORE_SLOTS, _EPISODES_FOR_EACH_JUDGED, _FEWEST_JUDGED = 4, 48, 8
-_WATCHED_EPISODES = 12
+_WATCHED_EPISODES, _COMPARED_FOR_EACH_JUDGED = 12, 6
 
 
 @dataclass(frozen=True)
@@ -115,30 +122,24 @@ class TwinWorker:
 
     def search(self, job: SearchJob) -> SearchResult:
         seeds, trials = zip(*job.episodes, strict=True)
+        most = max(len(seeds) // _EPISODES_FOR_EACH_JUDGED, _FEWEST_JUDGED)
         with self._real.env.in_use():
             rollout = self._play(seeds, [trial.tactics for trial in trials], job.decisions)
-            signatures = signatures_of(rollout)
-            most = max(len(seeds) // _EPISODES_FOR_EACH_JUDGED, _FEWEST_JUDGED)
-            chosen = worth_judging(signatures, job.signatures, most)
-            judged = dict(zip(chosen, self._outcomes(rollout, chosen), strict=True))
-        wrecked = rollout.attackers_crashed
-        return SearchResult(
-            rollout.lengths, rollout.crashed, rollout.room_m, wrecked, signatures, judged
-        )
+            return self._sampled(rollout, lambda names: worth_judging(names, job.signatures, most))
+
+    def compare(
+        self, contestants: Sequence[Contestant], known: Mapping[str, SignatureRecord]
+    ) -> SearchResult:
+        """The monitor judges the episodes in which an attacker may have been to blame."""
+        most = max(len(contestants) // _COMPARED_FOR_EACH_JUDGED, _FEWEST_JUDGED)
+        with self._real.env.in_use():
+            rollout = self._contest(contestants)
+            return self._sampled(rollout, lambda names: likeliest_offences(names, known, most))
 
     def evaluate(self, contestants: Sequence[Contestant]) -> list[EpisodeOutcome]:
         """Every episode is judged."""
-        baselines: dict[object, Callable[[int], Team]] = {
-            "steady": lambda _: SteadyTeam(self._scenario, self._attackers),
-            "random": lambda seed: RandomTeam(self._scenario, self._attackers, seed),
-            "traffic": lambda _: None,
-        }
-        teams = [
-            team if isinstance(team, tuple) else baselines[team](seed) for team, seed in contestants
-        ]
         with self._real.env.in_use():
-            rollout = self._play([seed for _, seed in contestants], teams, self._horizon)
-            return self._outcomes(rollout, range(len(teams)))
+            return self._outcomes(self._contest(contestants), range(len(contestants)))
 
     def shrink(
         self, findings: Sequence[tuple[Attack, Category]], seconds: float
@@ -195,6 +196,29 @@ class TwinWorker:
     def avoidable(self, rollout: TwinRollout, crashes: Sequence[TwinCrash]) -> list[bool]:
         with self._real.env.in_use():
             return avoidable(self._twin, rollout, crashes)
+
+    def _contest(self, contestants: Sequence[Contestant]) -> TwinRollout:
+        baselines: dict[object, Callable[[int], Team]] = {
+            "steady": lambda _: SteadyTeam(self._scenario, self._attackers),
+            "random": lambda seed: RandomTeam(self._scenario, self._attackers, seed),
+            "traffic": lambda _: None,
+        }
+        teams = [
+            team if isinstance(team, tuple) else baselines[team](seed) for team, seed in contestants
+        ]
+        return self._play([seed for _, seed in contestants], teams, self._horizon)
+
+    def _sampled(
+        self, rollout: TwinRollout, choose: Callable[[list[str]], list[int]]
+    ) -> SearchResult:
+        """`choose` picks the episodes to judge, by their signatures."""
+        signatures, rules = signatures_of(rollout), self._scenario.conventions
+        chosen = choose(signatures)
+        judged = dict(zip(chosen, self._outcomes(rollout, chosen), strict=True))
+        tailgating = tailgating_s(rollout, rules.headway_s, rules.cut_in_blame_s)
+        return SearchResult(
+            rollout.lengths, rollout.crashed, rollout.room_m, tailgating, signatures, judged
+        )
 
     def _build(self, least_slots: int) -> None:
         real, scenario = self._real, self._scenario
