@@ -1,5 +1,6 @@
 """The features of a situation, in which rules are written, and their words."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -70,9 +71,11 @@ FEATURES = {
     ),
     "cars": Feature("cars in sight", "", 1, "the victim sees {} cars"),
     "cars_ahead": Feature("cars in sight ahead", "", 1, "the victim sees {} cars ahead"),
-    "cars_nearer": Feature("cars nearer than the other", "", 1, "{} cars are nearer than that car"),
+    "cars_nearer": Feature(
+        "cars nearer than the other", "", 1, "there are {} cars nearer than that car"
+    ),
     "cars_nearer_along": Feature(
-        "cars nearer along the road", "", 1, "{} cars are nearer than that car, along the road"
+        "cars nearer along the road", "", 1, "there are {} cars nearer along the road than that car"
     ),
     "abreast_m": Feature(
         "from the other car to one in the next lane",
@@ -247,7 +250,14 @@ def in_words(name: str, low: float | None, high: float | None) -> str:
     if not feature.label:
         assert feature.signs
         return feature.signs[bool(low)]
-    return feature.sentence.format(_range(feature, low, high))
+    if feature.unit or max(low or 0, high or 0) > 1:
+        return feature.sentence.format(_range(feature, low, high))
+    if high == 0:
+        return feature.sentence.format("no")
+    singular = re.sub(
+        r"\{\} (car|lane)s", r"{} \1", feature.sentence.replace("there are", "there is")
+    )
+    return singular.format(_range(feature, low, high))
 
 
 def _range(feature: Feature, low: float | None, high: float | None) -> str:
