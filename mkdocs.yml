@@ -57,6 +57,7 @@ nav:
       - guides/extending.md
   - Concepts:
       - concepts/stress-tests.md
+      - concepts/causes.md
       - concepts/right-of-way.md
       - concepts/twin.md
       - concepts/on-policy.md
