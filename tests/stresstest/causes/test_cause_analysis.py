@@ -15,6 +15,7 @@ from tether.stresstest.causes.locating import encounters
 from tether.stresstest.causes.probing import Probes
 from tether.stresstest.causes.situations import TraceTable
 from tether.stresstest.causes.stored import matched, read_rule
+from tether.stresstest.causes.variations import worth_probing
 from tether.stresstest.episodes.attacker_policies import random_lawful
 from tether.stresstest.episodes.runner import draw_starts
 
@@ -70,11 +71,17 @@ def test_a_rules_precision_holds_in_new_episodes_that_were_really_driven(two_bug
     runner, rng = runner_of(follower(*BUGS)), np.random.default_rng(99)
     played = runner.play(random_lawful(rng), draw_starts(SCENARIO, 256, rng))
     traces = traces_of(runner.task, played, [None] * 256)
+    table = TraceTable(traces)
+    rows, others = np.divmod(np.arange(4 * len(table.trace)), 4)
+    driven = table.as_played(rows, others + 1)
+    prober = prober_of(follower(*BUGS))
+    probed = Probes(table, prober).probe(driven.take(worth_probing(table, driven, prober.handling)))
     for cause in two_bugs.causes:
-        met, erred = encounters(traces, read_rule(cause["rule"]), runner.task.simulator.handling)
-        assert met.sum() >= 20
-        assert erred.sum() / met.sum() >= 0.6
-        assert cause["precision"] >= 0.8
+        rule = read_rule(cause["rule"])
+        erred = probed.mistake[rule.covers(probed.features)] > 0
+        assert len(erred) >= 20 and erred.mean() >= 0.8 and cause["precision"] >= 0.8
+        found = encounters(traces, rule, prober.handling)
+        assert found.erred.sum() >= 0.8 * erred.sum() and (found.met >= found.erred).all()
 
 
 def test_the_nearest_right_scene_is_across_the_bugs_threshold(two_bugs):
@@ -148,5 +155,5 @@ def test_aac_highway_fails_when_it_sees_few_cars(tmp_path):
     given = {"highway_config": AAC / "highway-config.json", "steps": 200_000, "quiet": True}
     summary = tether.stress(AAC / "dqn_baseline_1M.zip", out=tmp_path, **given).summary
     commonest = max(summary["causes"], key=lambda cause: cause["share"])
-    assert bounds(commonest)["cars"] in [(None, 4), (None, 5)]
+    assert bounds(commonest)["cars"][1] in (4, 5) and "few cars" in commonest["description"]
     assert "far cars are added" in commonest["repair"]

@@ -49,7 +49,12 @@ def test_a_trace_has_the_cars_places_and_tells_the_actions_from_the_motion():
 
     before, after = (played.states.cars.target_lane[at[0] + n, at[1], 2] for n in (0, 1))
     assert (after != before).sum() > 40
-    assert (table.intents.side[rows] == after - before).mean() > 0.98
+    # The motion may not show at once that one lane change has followed another.
+    is_settled = np.abs(played.poses.y[at][:, 2] - 4 * before) < 1.5
+    np.testing.assert_array_equal(
+        table.intents.side[rows][is_settled], (after - before)[is_settled]
+    )
+    assert is_settled.mean() > 0.8
     wanted = played.states.cars.target_speed[at[0] + 1, at[1], 2] - played.poses.speed[at][:, 2]
     np.testing.assert_allclose(table.intents.acceleration[rows], wanted / 0.6, atol=1e-6)
 

@@ -1,7 +1,7 @@
 """Sequential covering: each rule explains failures that those before it do not."""
 
 import itertools
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,112 +9,152 @@ from tether.stresstest.causes.features import COLUMNS, FEATURES
 from tether.stresstest.causes.forecast import Mistake
 from tether.stresstest.causes.locating import UNEXPLAINED, Mistakes
 from tether.stresstest.causes.probing import Probed
-from tether.stresstest.causes.rules import CauseRule, Condition, Examples, learn_rule
+from tether.stresstest.causes.rules import CauseRule, Condition, Examples, learn_rule, narrowed_once
 
-LEAST_PRECISION = 0.6
-_MOST_RULES, _PRECISE, _MOST_LOST_PRECISION = 10, 0.87, 0.04
+LEAST_PRECISION, _PRECISE, _SHARP = 0.6, 0.87, 0.96
+_MOST_RULES, _MOST_LOST_PRECISION, _LEAST_ALONE, _LEAST_KEPT = 10, 0.04, 0.05, 0.9
+_STRICTNESS, _LEAST_SHARP_PART = 4, 0.3
 _BETWEEN = 0.55, 0.75
 """The least share of mistakes between two rules that merge, if they share a bound and if not."""
-_LEAST_ALONE = 0.05
+_CLEARLY_RIGHT, _FEWEST_BETWEEN = 0.3, 15
 _FAILURES_WEIGHT = 0.7
 """Of what a rule is to cover. The rest is the mistakes in probes."""
+_TASK = "approaching"
+"""Yielding and following are different tasks, so each rule is learned for one of them."""
 
 
-def covering_rules(probed: Probed, mistakes: Mistakes, has_memory: bool) -> list[CauseRule]:
-    """Yielding and following are different tasks, so each rule is learned for one of them."""
-    names = [name for name, x in FEATURES.items() if has_memory or not x.needs_memory]
-    names.remove("approaching")
-    yields = mistakes.features[:, COLUMNS["approaching"]] > 0
-    features, nothing = np.vstack([probed.features, mistakes.features]), 0.0 * mistakes.trace
-    wrong, counts = probed.mistake != Mistake.NONE, np.bincount(mistakes.trace)
-    counted = [np.concatenate([flags, nothing]) for flags in (wrong, ~wrong)]
-    rules, is_open, unexplained = list[CauseRule](), wrong.copy(), counts > 0
-    fewest = int(np.clip(unexplained.sum() // 25, 1, 5))
-    is_yielding = True
-    for _ in range(_MOST_RULES):
-        if unexplained.sum() < fewest or not is_open.any():
-            break
-        failures = unexplained[mistakes.trace] / counts[mistakes.trace]
-        # A failure to yield is followed by failures to stop, so it is explained first.
-        is_yielding &= bool(unexplained[np.unique(mistakes.trace[yields])].sum() >= fewest)
-        start = CauseRule((Condition("approaching", *((1, None) if is_yielding else (None, 0))),))
-        failures, asked = (
-            failures * (yields == is_yielding),
-            is_open & start.covers(probed.features),
+class Covering:
+    """Learns the rules for some located `mistakes` from all that has been `probed`."""
+
+    def __init__(self, probed: Probed, mistakes: Mistakes, has_memory: bool) -> None:
+        self._probed, self._mistakes = probed, mistakes
+        self._names = [name for name, x in FEATURES.items() if has_memory or not x.needs_memory]
+        self._names.remove(_TASK)
+        self._features = np.vstack([probed.features, mistakes.features])
+        self._wrong, self._counts = probed.mistake != Mistake.NONE, np.bincount(mistakes.trace)
+        self._fewest = int(np.clip(np.count_nonzero(self._counts) // 25, 1, 5))
+
+    def rules(self) -> list[CauseRule]:
+        rules = self._merged([self._simplified(x) for x in self._merged(list(self._learned()))])
+        return self._needed([rule._replace(precision=self._precision(rule)) for rule in rules])
+
+    def _learned(self) -> Iterator[CauseRule]:
+        """A failure to yield is followed by failures to stop, so it is explained first."""
+        mistakes, is_open, unexplained = self._mistakes, self._wrong.copy(), self._counts > 0
+        tasks = [CauseRule((Condition(_TASK, *ends),)) for ends in ((1, None), (None, 0))]
+        for task in tasks if mistakes.features[:, COLUMNS[_TASK]].any() else [CauseRule()]:
+            waiting = unexplained & self._failures(task)
+            for _ in range(_MOST_RULES):
+                if waiting.sum() < self._fewest:
+                    break
+                examples = self._examples(task, is_open, waiting)
+                rule = self._sharp_part(learn_rule(examples, self._names, task), examples)
+                if not (covered := waiting & self._failures(rule)).any():
+                    break
+                if covered.sum() >= self._fewest and self._precision(rule) >= LEAST_PRECISION:
+                    unexplained &= ~covered
+                    yield rule
+                waiting &= ~covered
+                is_open &= ~rule.covers(self._probed.features)
+
+    def _examples(self, within: CauseRule, probes: np.ndarray, failures: np.ndarray) -> Examples:
+        """For a rule that is to cover these probes and failures, as far as they are `within`."""
+        trace, nothing = self._mistakes.trace, 0.0 * self._mistakes.trace
+        own = within.covers(self._mistakes.features) * failures[trace] / self._counts[trace]
+        parts = (
+            (1 - _FAILURES_WEIGHT, probes & within.covers(self._probed.features)),
+            (_FAILURES_WEIGHT, own),
         )
-        wanted = [
-            weight * values / max(values.sum(), 1e-9)
-            for weight, values in ((1 - _FAILURES_WEIGHT, asked), (_FAILURES_WEIGHT, failures))
+        wanted = np.concatenate([weight * x / max(x.sum(), 1e-9) for weight, x in parts])
+        counted = (np.concatenate([flags, nothing]) for flags in (self._wrong, ~self._wrong))
+        return Examples(self._features, wanted, *counted)
+
+    def _sharp_part(self, rule: CauseRule, examples: Examples) -> CauseRule:
+        """A large part of the rule that has hardly any exceptions, or else the whole.
+
+        Two bugs that lie side by side would otherwise share a rule.
+        """
+        if self._precision(rule) >= _SHARP:
+            return rule
+        part = narrowed_once(
+            rule, examples._replace(right=_STRICTNESS * examples.right), self._names
+        )
+        kept, whole = (examples.wanted[x.covers(self._features)].sum() for x in (part, rule))
+        return (
+            part if self._precision(part) >= _SHARP and kept >= _LEAST_SHARP_PART * whole else rule
+        )
+
+    def _merged(self, rules: list[CauseRule]) -> list[CauseRule]:
+        options = [
+            (self._precision(both), one, another, both)
+            for one, another in itertools.combinations(rules, 2)
+            if (both := self._joined(one, another)) is not None
         ]
-        start = start if yields.any() else CauseRule()
-        rule = learn_rule(Examples(features, np.concatenate(wanted), *counted), names, start)
-        covered = np.bincount(mistakes.trace, rule.covers(mistakes.features)) > 0
-        if (covered & unexplained).sum() >= fewest and _precision(rule, probed) >= LEAST_PRECISION:
-            rules.append(rule)
-        elif is_yielding:
-            is_yielding = False
-            continue
-        elif not (covered & unexplained).any():
-            break
-        unexplained &= ~covered
-        is_open &= ~rule.covers(probed.features)
-    rules = [_simplified(rule, probed) for rule in _merged(rules, probed)]
-    rules = [rule._replace(precision=_precision(rule, probed)) for rule in _merged(rules, probed)]
-    return _needed(rules, mistakes, fewest)
+        if not options:
+            return rules
+        _, one, another, both = max(options, key=lambda option: option[0])
+        return self._merged([both if x is one else x for x in rules if x is not another])
 
+    def _joined(self, one: CauseRule, another: CauseRule) -> CauseRule | None:
+        """One rule for both, if the victim errs in the situations between them too."""
+        either = one.covers(self._probed.features) | another.covers(self._probed.features)
+        least = self._wrong[either].mean() - _MOST_LOST_PRECISION
 
-def _simplified(rule: CauseRule, probed: Probed) -> CauseRule:
-    """Without the conditions that hardly make it more precise, if it stays precise enough."""
-    least = max(_precision(rule, probed) - _MOST_LOST_PRECISION, _PRECISE)
-    while len(rule.stated) > 1:
-        shorter = max(
-            (rule.without(x.feature) for x in rule.stated), key=partial(_precision, probed=probed)
-        )
-        if _precision(shorter, probed) < least:
-            break
-        rule = shorter
-    return rule
+        def fits(both: CauseRule) -> bool:
+            between, precision = self._outcomes(both, but=either), self._precision(both)
+            rate = (between.sum() + 1) / (len(between) + 1)
+            if not both.stated:
+                return bool(rate >= _BETWEEN[1]) and _task(one) == _task(another)
+            is_close = precision >= least and not _is_clearly_right(between)
+            return bool(is_close or (rate >= _BETWEEN[0] and precision >= _PRECISE))
 
+        if fits(both := one.widened_to(another)):
+            return both
+        if not both.stated:
+            return None
+        # What they share may need a further condition, which each had put in other terms.
+        parts = self._failures(one), self._failures(another)
+        examples = self._examples(both, self._wrong & either, parts[0] | parts[1])
+        both = narrowed_once(both, examples, self._names)
+        keeps_all = all(self._failures(both)[part].mean() >= _LEAST_KEPT for part in parts)
+        return both if keeps_all and fits(both) else None
 
-def _needed(rules: list[CauseRule], mistakes: Mistakes, fewest: int) -> list[CauseRule]:
-    """Without those whose failures the others nearly all explain too, the least precise first."""
-    for rule in sorted(rules, key=lambda each: each.precision):
-        others = [each for each in rules if each is not rule]
-        own, rest = (
-            mistakes.explained(each, mistakes.trace[-1] + 1)[0] != UNEXPLAINED
-            for each in ([rule], others)
-        )
-        if (own & ~rest).sum() < max(fewest, _LEAST_ALONE * own.sum()):
-            rules = others
-    return rules
+    def _simplified(self, rule: CauseRule) -> CauseRule:
+        """Without the conditions that hardly make it more precise, if it stays precise enough."""
+        least = max(self._precision(rule) - _MOST_LOST_PRECISION, _PRECISE)
+        while len(rule.stated) > 1:
+            shorter = max((rule.without(x.feature) for x in rule.stated), key=self._precision)
+            added = self._outcomes(shorter, but=rule.covers(self._probed.features))
+            if self._precision(shorter) < least or _is_clearly_right(added):
+                break
+            rule = shorter
+        return rule
 
-
-def _merged(rules: list[CauseRule], probed: Probed) -> list[CauseRule]:
-    """Two rules are parts of one cause if the victim errs in the situations between them too."""
-    options, wrong = [], probed.mistake != Mistake.NONE
-    for one, another in itertools.combinations(rules, 2):
-        both = one.widened_to(another)
-        either = one.covers(probed.features) | another.covers(probed.features)
-        between = wrong[both.covers(probed.features) & ~either]
-        rate = (between.sum() + 1) / (len(between) + 1)
-        precision = _precision(both, probed)
-        is_close = precision >= wrong[either].mean() - _MOST_LOST_PRECISION
-        if both.stated:
-            is_one = is_close or (rate >= _BETWEEN[0] and precision >= _PRECISE)
-        else:
-            is_one = rate >= _BETWEEN[1] and _task(one) == _task(another)
-        if is_one:
-            options.append((rate, one, another, both))
-    if not options:
+    def _needed(self, rules: list[CauseRule]) -> list[CauseRule]:
+        """Without those whose failures the others nearly all explain, the least precise first."""
+        for rule in sorted(rules, key=lambda each: each.precision):
+            others, own = [each for each in rules if each is not rule], self._failures(rule)
+            alone = own & (self._mistakes.explained(others, len(own))[0] == UNEXPLAINED)
+            if alone.sum() < max(self._fewest, _LEAST_ALONE * own.sum()):
+                rules = others
         return rules
-    _, one, another, both = max(options, key=lambda option: option[0])
-    return _merged([both if rule is one else rule for rule in rules if rule is not another], probed)
+
+    def _failures(self, rule: CauseRule) -> np.ndarray:
+        """Whether it covers any mistake of each."""
+        return np.bincount(self._mistakes.trace, rule.covers(self._mistakes.features)) > 0
+
+    def _outcomes(self, rule: CauseRule, but: np.ndarray | bool = False) -> np.ndarray:
+        """Whether the victim erred, in each probe that meets the rule."""
+        return np.asarray(self._wrong[rule.covers(self._probed.features) & np.logical_not(but)])
+
+    def _precision(self, rule: CauseRule) -> float:
+        outcomes = self._outcomes(rule)
+        return float(outcomes.mean()) if len(outcomes) else 0.0
 
 
 def _task(rule: CauseRule) -> list[Condition]:
-    return [condition for condition in rule.conditions if condition.feature == "approaching"]
+    return [condition for condition in rule.conditions if condition.feature == _TASK]
 
 
-def _precision(rule: CauseRule, probed: Probed) -> float:
-    outcomes = probed.mistake[rule.covers(probed.features)] != Mistake.NONE
-    return float(outcomes.mean()) if len(outcomes) else 0.0
+def _is_clearly_right(outcomes: np.ndarray) -> bool:
+    return len(outcomes) >= _FEWEST_BETWEEN and bool(outcomes.mean() < _CLEARLY_RIGHT)

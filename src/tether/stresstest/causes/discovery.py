@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tether.stresstest.causes.covering import LEAST_PRECISION, covering_rules
+from tether.stresstest.causes.covering import LEAST_PRECISION, Covering
 from tether.stresstest.causes.features import COLUMNS
 from tether.stresstest.causes.forecast import Mistake
 from tether.stresstest.causes.locating import UNEXPLAINED, Mistakes, locate
@@ -85,7 +85,7 @@ class Discovery:
         for share in [sum(_ROUND_SHARES)] if is_brief else _ROUND_SHARES:
             self._probe_round(self._affordable(effort, share, left), rules)
             probed, left = Probed.joined(self._probed), left - share
-            rules = covering_rules(probed, mistakes, has_memory=self.probes.history > 1)
+            rules = Covering(probed, mistakes, has_memory=self.probes.history > 1).rules()
         count = min(self._affordable(effort, _TEST_SHARE, left), _MOST_AROUND * len(rules))
         tested = map(CheckedRule, rules, self._around(rules, count))
         return [

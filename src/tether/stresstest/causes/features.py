@@ -9,7 +9,7 @@ from tether.stresstest.causes.situations import CurveTable, lanes_free
 from tether.stresstest.causes.traces import VICTIM, Places
 
 SIGHT_M = 200.0
-_NEAR_M = 60.0
+_NEAR_M, _FEW_CARS = 60.0, 6
 
 
 class Feature(NamedTuple):
@@ -250,6 +250,8 @@ def in_words(name: str, low: float | None, high: float | None) -> str:
     if not feature.label:
         assert feature.signs
         return feature.signs[bool(low)]
+    if name == "cars" and high is not None and 1 < high <= _FEW_CARS:
+        return f"the victim sees few cars ({_range(feature, low, high)})"
     if feature.unit or max(low or 0, high or 0) > 1:
         return feature.sentence.format(_range(feature, low, high))
     if high == 0:

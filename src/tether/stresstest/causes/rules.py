@@ -86,7 +86,7 @@ class Examples(NamedTuple):
     wanted: np.ndarray
     """What it is worth to cover each. The sum is 1."""
     wrong: np.ndarray
-    """With `right`, 1 for a situation in which the victim was asked, and did so."""
+    """With `right`, how much it counts that the victim was asked there, and did so."""
     right: np.ndarray
 
 
@@ -116,6 +116,18 @@ def learn_rule(examples: Examples, names: Sequence[str], start: CauseRule) -> Ca
         beam = [rule for _, rule in best]
         scores |= {rule: value for value, rule in best}
     return refined(max(scores, key=scores.__getitem__), examples)
+
+
+def narrowed_once(rule: CauseRule, examples: Examples, names: Sequence[str]) -> CauseRule:
+    """The rule with the best further condition, if any is worth its place."""
+    rows = np.flatnonzero(rule.covers(examples.features))
+    inside = Examples(*(values[rows] for values in examples))
+    options = [
+        _Bins(name, inside, _THRESHOLDS).narrowed(rule, np.arange(len(rows)), list(inside[1:]))
+        for name in names
+    ]
+    best = max(filter(None, options), key=lambda option: option[0], default=(0, rule))[1]
+    return refined(best, examples)
 
 
 def refined(rule: CauseRule, examples: Examples) -> CauseRule:

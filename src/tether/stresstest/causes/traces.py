@@ -1,6 +1,5 @@
 """Traces: episodes at their decisions, in Frenet coordinates. They are the same on every road."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +13,9 @@ from tether.driving.lanegraph.recording import Recording
 
 ABSENT, VICTIM = -1, 0
 LONG_AGO_S = 10.0
-_ONSET_S, _RECENT_S, _METRES_PER_RADIAN, _STANDING_M_S = 0.2, 6.0, 2.0, 0.5
+_ONSET_S = np.array([0.2, 0.4])
+"""A lane change shows in the motion after the first, and surely after the second."""
+_RECENT_S, _METRES_PER_RADIAN, _STANDING_M_S = 6.0, 2.0, 0.5
 
 
 class Places(NamedTuple):
@@ -112,7 +113,8 @@ def trace_of(recording: Recording, conflicts: Conflicts, seed: int, impact: Impa
     order = sorted(range(len(recording.roles)), key=lambda body: body != recording.victim)
     last = max(impact.frame, 1) if impact else len(motion.x) - 1
     at = np.arange(0, last, recording.frames_per_decision)
-    soon = np.minimum(at + math.ceil(_ONSET_S / frame_s - 1e-9), last)
+    onset = np.clip(recording.frames_per_decision, *np.ceil(_ONSET_S / frame_s - 1e-9))
+    soon = np.minimum(at + int(onset), last)
     frames = np.array([at, np.maximum(at - 1, 0), soon, soon - 1])
     position, speeds = (motion.x + 1j * motion.y)[frames][..., order], motion.speed[:, order]
     facing, routes = np.exp(1j * motion.heading[at][:, order]), [recording.routes[x] for x in order]

@@ -145,7 +145,9 @@ class _ArrangedEnv:
 
     def _asked(self, action: object) -> tuple[float, float, float]:
         ego = self._ego
-        lane = getattr(ego, "target_lane_index", None)
+        if lane := getattr(ego, "target_lane_index", None):
+            ego.follow_road()  # An action does this first, which is no change of lane.
+            lane = ego.target_lane_index
         if self._policy:
             self._core.action_type.act(action)
         else:
