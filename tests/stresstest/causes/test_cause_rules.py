@@ -12,7 +12,7 @@ NAMES = [name for name, feature in FEATURES.items() if feature.label]
 
 
 def random_rule(rng, names=NAMES):
-    ends = np.sort(rng.uniform(0, 10, (2, 2)).round(1)) + [0, 4]
+    ends = np.sort(rng.uniform(0, 10, (2, 2)).round(1)) + np.array([0, 4])
     chosen = rng.choice(names, 2, replace=False).tolist()
     return CauseRule((Condition(chosen[0], *ends[0]), Condition(chosen[1], ends[1, 0] / 2, None)))
 
