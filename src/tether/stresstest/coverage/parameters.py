@@ -36,8 +36,8 @@ PARAMETERS = {
         "the closing speed on the car ahead",
         "m/s",
         (-12, -7, -2, 2, 7, 12, 17),
-        "a much faster car ahead",
-        "coming up on a much slower car",
+        "a car ahead that is faster still",
+        "coming up on a car that is slower still",
     ),
     "gap_ahead": Parameter(
         "the gap to the car ahead", "m", _GAPS, "following more closely", "a car further ahead"

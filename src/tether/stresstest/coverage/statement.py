@@ -23,19 +23,19 @@ _COUNTED: dict[Pipeline, str] = {
     "highway-env": "The lawful episodes of the own traffic, the search and the evaluation.",
 }
 _NEVER_VARIED = (
-    "Weather, light and the grip of the road{unless}.",
-    "Sensor noise, missed objects and delays{unless}.",
-    "Other sorts of road user, such as pedestrians, cyclists and lorries{unless}.",
-    "Other road layouts than this test's, and traffic lights and roadworks{unless}.",
-    "The victim's vehicle, such as its load or a fault in its brakes{unless}.",
+    "Weather, light and the grip of the road.",
+    "Sensor noise, missed objects and delays.",
+    "Other sorts of road user, such as pedestrians, cyclists and lorries.",
+    "Other road layouts than this test's, and traffic lights and roadworks.",
+    "The victim's vehicle, such as its load or a fault in its brakes.",
     "Attackers that break the rules. An episode in which one does so is not counted.",
 )
+_BY_THE_USER = "Your own environment may vary some of these. Tether does not measure that."
 
 
 def coverage_of(exposure: ExposureState, pipeline: Pipeline) -> Coverage:
     parameters = [_parameter(name, exposure) for name in PARAMETERS]
     met = {name: exposure.encounters.get(name, 0) for name in ENCOUNTERS}
-    unless = "" if pipeline == "straight road" else ", unless your environment provides them"
     return {
         "counted": _COUNTED[pipeline],
         "episodes": dict(exposure.episodes),
@@ -60,7 +60,7 @@ def coverage_of(exposure: ExposureState, pipeline: Pipeline) -> Coverage:
                 if _status(times) == "thin"
             ),
         ],
-        "never_varied": [text.format(unless=unless) for text in _NEVER_VARIED],
+        "never_varied": [*_NEVER_VARIED, *([] if pipeline == "straight road" else [_BY_THE_USER])],
     }
 
 
@@ -111,4 +111,4 @@ def _either(bands: list[CoverageBand], unit: str) -> str:
     for band in bands:
         adjoins = spans and spans[-1][1] == band["low"]
         spans.append((spans.pop()[0] if adjoins else band["low"], band["high"]))
-    return " or ".join(band_name(low, high, unit, with_unit=True) for low, high in spans)
+    return ", or ".join(band_name(low, high, unit, with_unit=True) for low, high in spans)
