@@ -79,27 +79,26 @@ def surroundings(
     leader_speed = np.where(np.isnan(gap_ahead), np.nan, now.speed[leader])
     closing = own.speed - leader_speed
     enters = (later.lane == 0) & (later.ahead_m > 0) & (later.gap_m < NEAR_M)
-    return np.column_stack(
-        Surroundings(
-            own.seconds,
-            own.speed,
-            leader_speed,
-            np.fmax.reduce(np.where(nearby, now.speed, np.nan), axis=1),
-            closing,
-            gap_ahead,
-            np.where(own.speed > _MOVING_M_S, gap_ahead / own.speed, np.nan),
-            np.where(closing > _MOVING_M_S, gap_ahead / closing, np.nan),
-            least_gap(in_lane & behind),
-            least_gap(beside & (ahead | behind)),
-            (own.later_speed - own.speed) / own.seconds,
-            (later.speed[leader] - leader_speed) / own.seconds,
-            nearby.sum(axis=1),
-            own.side < 0,
-            own.side > 0,
-            (beside & enters).any(axis=1) & (own.side == 0),
-            own.must_yield,
-            own.has_priority,
-            (is_car & ahead & (now.alignment < -_ALIGNED) & (np.abs(now.lane) <= 1)).any(axis=1),
-            (~is_car & ahead & (now.lane == 0)).any(axis=1),
-        )
+    columns = Surroundings(
+        own.seconds,
+        own.speed,
+        leader_speed,
+        np.fmax.reduce(np.where(nearby, now.speed, np.nan), axis=1),
+        closing,
+        gap_ahead,
+        np.where(own.speed > _MOVING_M_S, gap_ahead / own.speed, np.nan),
+        np.where(closing > _MOVING_M_S, gap_ahead / closing, np.nan),
+        least_gap(in_lane & behind),
+        least_gap(beside & (ahead | behind)),
+        (own.later_speed - own.speed) / own.seconds,
+        (later.speed[leader] - leader_speed) / own.seconds,
+        nearby.sum(axis=1),
+        own.side < 0,
+        own.side > 0,
+        (beside & enters).any(axis=1) & (own.side == 0),
+        own.must_yield,
+        own.has_priority,
+        (is_car & ahead & (now.alignment < -_ALIGNED) & (np.abs(now.lane) <= 1)).any(axis=1),
+        (~is_car & ahead & (now.lane == 0)).any(axis=1),
     )
+    return np.array(columns, float).T

@@ -11,6 +11,9 @@ from tether.stresstest.analysis.crashes import Crash
 from tether.stresstest.coverage.exposure import Exposure
 from tether.stresstest.episodes.runner import Episodes
 
+_MOST_FROM_TRAINING = 64
+"""Of a batch. A trained team's crashes are much alike, and may be most of the search."""
+
 
 class BatchExposure(Exposure):
     """Of one scenario."""
@@ -27,26 +30,30 @@ class BatchExposure(Exposure):
         for row, crash in enumerate(crashes):
             if crash:
                 lawful[row], last[row] = crash.lawful, crash.frame
+        if played_by == "training":
+            lawful[_MOST_FROM_TRAINING:] = False
         starts = np.arange(0, last.max(initial=0), timing.frames)
         decisions, rows = np.nonzero((starts[:, None] < last) & lawful)
         now = starts[decisions], rows
         later = np.minimum(now[0] + timing.frames, last[rows]), rows
-        is_other = episodes.starts.present[rows] & (np.arange(cars.x.shape[2]) != victim)
+        is_other = np.asfortranarray(episodes.starts.present[rows])
+        is_other[:, victim] = False
 
-        def neighbours(at: tuple[np.ndarray, np.ndarray]) -> Neighbours:
-            x, y, lane = (
-                each - each[:, victim, None] for each in (cars.x[at], cars.y[at], cars.lane[at])
+        def measure(at: tuple[np.ndarray, np.ndarray]) -> tuple[Neighbours, np.ndarray, np.ndarray]:
+            """With the victim's speed and lane. Column order makes a minimum over cars quick."""
+            flat = at[0] * len(crashes) + at[1]
+            x, y, lane, heading, speed = (
+                np.asfortranarray(values.reshape(-1, values.shape[2]).take(flat, axis=0))
+                for values in (cars.x, cars.y, cars.lane, cars.heading, cars.speed)
             )
-            x = np.where(is_other, x, np.nan)
-            gap_m, alignment = np.abs(x) - CAR_LENGTH_M, np.cos(cars.heading[at])
-            return Neighbours(x, gap_m, lane, alignment, np.sqrt(x**2 + y**2), cars.speed[at])
+            x, y = np.where(is_other, x - x[:, [victim]], np.nan), y - y[:, [victim]]
+            gap_m, alignment = np.abs(x) - CAR_LENGTH_M, np.cos(heading.astype(np.float32))
+            beside, distance_m = lane - lane[:, [victim]], np.sqrt(x * x + y * y)
+            around = Neighbours(x, gap_m, beside, alignment, distance_m, speed)
+            return around, speed[:, victim], lane[:, victim]
 
-        speed, lane, never = (
-            cars.speed[..., victim],
-            cars.lane[..., victim],
-            np.zeros(len(rows), bool),
-        )
-        seconds, side = (later[0] - now[0]) * timing.frame_s, np.sign(lane[later] - lane[now])
-        own = OwnMotion(seconds, speed[now], speed[later], side, never, never)
-        measured = surroundings(own, neighbours(now), neighbours(later), np.array(True))
+        (before, speed, lane), (after, later_speed, later_lane) = measure(now), measure(later)
+        seconds, never = (later[0] - now[0]) * timing.frame_s, np.zeros(len(rows), bool)
+        own = OwnMotion(seconds, speed, later_speed, np.sign(later_lane - lane), never, never)
+        measured = surroundings(own, before, after, np.array(True))
         self.add(measured, played_by, int(lawful.sum()))

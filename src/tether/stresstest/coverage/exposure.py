@@ -67,8 +67,8 @@ class Exposure:
         self._decisions += len(values)
         self._seconds += float(named.seconds.sum())
         self._distance_m += float(np.nansum(np.abs(named.own_speed) * named.seconds))
-        band = _MOST_BANDS * np.arange(len(PARAMETERS)) + sum(values >= edge for edge in _EDGES.T)
-        self._bands += np.bincount(band[known], minlength=self._bands.size).reshape(-1, _MOST_BANDS)
+        at_least = [known.sum(axis=0), *((values >= edge).sum(axis=0) for edge in _EDGES.T)]
+        self._bands -= np.diff(at_least, axis=0, append=0).T
         self._lowest = np.fmin(self._lowest, np.fmin.reduce(values))
         self._highest = np.fmax(self._highest, np.fmax.reduce(values))
         self._encounters += np.count_nonzero(surroundings[:, _ENCOUNTERS], axis=0)

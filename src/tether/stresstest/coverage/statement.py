@@ -14,7 +14,7 @@ THIN_BELOW = 100
 _COUNTED: dict[Pipeline, str] = {
     "straight road": (
         "The lawful episodes of exploration and of the evaluation, without the IDM drivers. Of "
-        "training, only the crashes that were the victim's fault."
+        "training, only a sample of the crashes that were the victim's fault."
     ),
     "twin": (
         "The lawful episodes of the own traffic and of the evaluation. Of the search in the twin, "
