@@ -8,7 +8,7 @@ NEAR_M, SIGHT_M = 50.0, 100.0
 _ALIGNED, _MOVING_M_S = 0.7, 1.0
 
 
-class Neighbours(NamedTuple):
+class OtherBodies(NamedTuple):
     """Arrays [decisions, bodies], along the victim's lane. `ahead_m` is NaN for absent bodies."""
 
     ahead_m: np.ndarray
@@ -62,7 +62,7 @@ class Surroundings(NamedTuple):
 
 @np.errstate(invalid="ignore", divide="ignore")
 def surroundings(
-    own: OwnMotion, now: Neighbours, later: Neighbours, is_car: np.ndarray
+    own: OwnMotion, now: OtherBodies, later: OtherBodies, is_car: np.ndarray
 ) -> np.ndarray:
     """[decisions, the fields of `Surroundings`]. `later` is at the end of each decision."""
     gap_m = np.maximum(now.gap_m, 0.0)

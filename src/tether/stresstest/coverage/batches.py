@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tether.driving.scenario import Scenario
-from tether.driving.surroundings import Neighbours, OwnMotion, surroundings
+from tether.driving.surroundings import OtherBodies, OwnMotion, surroundings
 from tether.driving.trajectory import CAR_LENGTH_M
 from tether.stresstest.analysis.crashes import Crash
 from tether.stresstest.coverage.exposure import Exposure
@@ -39,7 +39,9 @@ class BatchExposure(Exposure):
         is_other = np.asfortranarray(episodes.starts.present[rows])
         is_other[:, victim] = False
 
-        def measure(at: tuple[np.ndarray, np.ndarray]) -> tuple[Neighbours, np.ndarray, np.ndarray]:
+        def measure(
+            at: tuple[np.ndarray, np.ndarray],
+        ) -> tuple[OtherBodies, np.ndarray, np.ndarray]:
             """With the victim's speed and lane. Column order makes a minimum over cars quick."""
             flat = at[0] * len(crashes) + at[1]
             x, y, lane, heading, speed = (
@@ -49,7 +51,7 @@ class BatchExposure(Exposure):
             x, y = np.where(is_other, x - x[:, [victim]], np.nan), y - y[:, [victim]]
             gap_m, alignment = np.abs(x) - CAR_LENGTH_M, np.cos(heading.astype(np.float32))
             beside, distance_m = lane - lane[:, [victim]], np.sqrt(x * x + y * y)
-            around = Neighbours(x, gap_m, beside, alignment, distance_m, speed)
+            around = OtherBodies(x, gap_m, beside, alignment, distance_m, speed)
             return around, speed[:, victim], lane[:, victim]
 
         (before, speed, lane), (after, later_speed, later_lane) = measure(now), measure(later)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tether.driving.lanegraph.monitor.offences import Offences
 from tether.driving.lanegraph.monitor.traffic import Traffic
-from tether.driving.surroundings import SIGHT_M, Neighbours, OwnMotion, surroundings
+from tether.driving.surroundings import SIGHT_M, OtherBodies, OwnMotion, surroundings
 
 _BEFORE_ZONE_M = 30.0
 
@@ -24,11 +24,11 @@ def surroundings_in(traffic: Traffic, offences: Offences) -> np.ndarray:
         np.sign(np.diff(lanes[frames])),
         *_near_zones(traffic, offences)[:, frames[:-1]],
     )
-    now, later = (Neighbours(*(x[rows] for x in around)) for rows in (np.s_[:-1], np.s_[1:]))
+    now, later = (OtherBodies(*(x[rows] for x in around)) for rows in (np.s_[:-1], np.s_[1:]))
     return surroundings(own, now, later, traffic.is_car)
 
 
-def _neighbours(traffic: Traffic, frames: np.ndarray) -> Neighbours:
+def _neighbours(traffic: Traffic, frames: np.ndarray) -> OtherBodies:
     victim = traffic.recording.victim
     track, position = traffic.track(victim), traffic.position[frames]
     distance_m = np.abs(position - position[:, victim, None])
@@ -39,7 +39,7 @@ def _neighbours(traffic: Traffic, frames: np.ndarray) -> Neighbours:
         on = stint.path.curve.project(position[at])
         s[at], lateral[at], way[at] = on.s, on.lateral, np.angle(on.direction)
     ahead_m = s - track.s[frames, None]
-    return Neighbours(
+    return OtherBodies(
         ahead_m,
         np.abs(ahead_m) - (traffic.length_m[victim] + traffic.length_m) / 2,
         np.round(lateral / track.lane_width_m[frames, None]),
