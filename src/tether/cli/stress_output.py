@@ -276,13 +276,13 @@ def _show_campaign_causes(screen: Console, summary: CampaignSummary) -> None:
 
 
 def _show_entries(screen: Console, entries: Iterable[_Entry]) -> None:
-    table = Table.grid(padding=(1, 2, 0, 0))
+    table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
     for mark, heading, lines in entries:
         details = "".join(f"\n{printable(line).strip()}" for line in lines)
+        table.add_row()
         table.add_row(_text(mark), Text.assemble((printable(heading), "bold"), details))
-    screen.print()
     screen.print(table, soft_wrap=False)
 
 
