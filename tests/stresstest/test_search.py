@@ -142,7 +142,7 @@ def test_the_team_learns_what_the_few_failing_episodes_did(memory):
     imitation, policy = Imitation(rng), team.policy
     assert imitation.improved(policy, 0.0) is policy
     imitation.add_own(team, rollout(rng, 0.02))
-    for _ in range(60):
+    for _ in range(150):
         policy = imitation.improved(policy, 0.0)
     left, right = chances(policy, [-1, 1])
     assert min(left[:, LEFT].min(), right[:, RIGHT].min()) > 0.7

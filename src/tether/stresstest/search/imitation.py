@@ -170,7 +170,8 @@ def _fit(policy: Policy, optimiser: optax.OptState, batches: _Decisions, rate: A
             memory = select(now.first, jax.tree.map(jnp.zeros_like, memory), memory)
             seen = Observation(*({group.name: x} for x in (now.seen, now.mask, now.counts)))
             kept, chances = replace(policy, actors=actors).distribution(group, seen, memory)
-            return {group.name: kept}, jnp.where(now.counts, chances.log_prob(now.action), 0)
+            log_probs = chances.log_prob(jnp.asarray(now.action))
+            return {group.name: kept}, jnp.where(now.counts, log_probs, 0)
 
         blank = policy.blank_memory(batch.first.shape[1])
         if len(batch.first) == 1:  # A scan's gradient is slower to compile and to run.
