@@ -24,8 +24,8 @@ from tether.stresstest.gate.recurrence import check_groups
 from tether.stresstest.gate.results import (
     GATE_CASES,
     GateResult,
-    checked_folder,
-    open_folder,
+    cleared_folder,
+    made_folder,
     write_results,
 )
 from tether.stresstest.gate.settings import GateSettings
@@ -83,7 +83,7 @@ def gate(
             simulator = convert(simulator, Simulator | None)
         stored, screen = StoredRun.read(run), console(quiet=quiet)
         run_steps, run_seconds = stored.effort
-        folder = None if out is None else checked_folder(out)
+        folder = None if out is None else cleared_folder(out)
         common = stored, victim, batched, highway_config, timeout_s
         bench: Bench[Any]
         groups: list[FailureGroup[Any]]
@@ -96,7 +96,7 @@ def gate(
             run_steps /= _TWIN_SPEED_UP
         settings = settings.sized(run_steps, run_seconds, in_batches=bench.width > 1)
         groups = with_histories(bench, stored, groups, settings.seed)
-        folder = open_folder(folder, bench.victim.name)
+        folder = made_folder(folder, bench.victim.name)
         causes, found, progress = _checks(bench, groups, settings, folder, screen)
         search = _search_check(found, bench.replay_command(folder, GATE_CASES))
         summary: GateSummary = {

@@ -45,7 +45,7 @@ class Trial(NamedTuple, Generic[Case]):
     variation: int | None = None
     """A seed. With None, the start and the attackers are as they were stored."""
     traced: bool = False
-    """Whether it needs a trace. A crash of the victim's fault always has one."""
+    """Whether it needs a trace. One that the new policy fails always has one."""
 
     @property
     def is_forced(self) -> bool:

@@ -99,7 +99,7 @@ def judged(
         judgement.margin_m,
         [plain_action(action) for action in played.actions],
         trace_of(recording, played.conflicts, trial.seed, impact)
-        if fault or trial.traced
+        if (fault and reached) or trial.traced
         else None,
     )
     if not (fault and reached):

@@ -20,7 +20,7 @@ from tether.stresstest.causes.situations import TraceTable
 from tether.stresstest.gate.bench import Bench, Case, History, KnownFailure, Trial, TrialOutcome
 from tether.stresstest.gate.stored_run import FailureGroup, StoredRun
 
-_RECOVERED_CASES, _GENERATIONS, _POPULATION, _FEWEST_IN_A_GENERATION, _PARENTS = 3, 16, 128, 8, 6
+_RECOVERED_CASES, _GENERATIONS, _POPULATION, _FEWEST_IN_A_GENERATION, _PARENTS = 2, 24, 48, 8, 4
 _SAME_KIND, _SAME_CONTACT, _AT_FAULT, _MARGIN_SCALE_M = 3.0, 2.0, 1.0, 4.0
 _USUAL_MISTAKE_S = 2.0
 """Before the crash, where none can be located."""
@@ -35,14 +35,14 @@ def with_histories(
         _check_actions(failure, bench.action_space, run.path)
     found = _verified(bench, [x for x in everything if x.history])
 
-    def lacking(most: int | None) -> list[KnownFailure[Case]]:
-        empty = (x for x in groups if not any(y.line in found for y in x.failures))
-        return [failure for group in empty for failure in group.failures[:most]]
+    def lacking() -> list[list[KnownFailure[Case]]]:
+        return [x.failures for x in groups if not any(y.line in found for y in x.failures)]
 
-    if wanted := lacking(None):
+    if wanted := [failure for own in lacking() for failure in own]:
         found |= _verified(bench, _from_stored_victim(bench, run, wanted))
-    if (wanted := lacking(_RECOVERED_CASES)) and (space := bench.action_space):
-        found |= _verified(bench, _searched(bench, wanted, space, np.random.default_rng([seed, 7])))
+    if any(lacking()) and (space := bench.action_space):
+        rng = np.random.default_rng([seed, 7])
+        found |= _verified(bench, _searched(bench, lacking(), space, rng))
     return [
         group._replace(
             failures=[found.get(x.line) or x._replace(history=None) for x in group.failures]
@@ -83,7 +83,9 @@ def _verified(
     bench: Bench[Case], failures: Sequence[KnownFailure[Case]]
 ) -> dict[int, KnownFailure[Case]]:
     """By line, those whose history ends in a crash of the victim's fault."""
-    outcomes = bench.play([_forced(x, x.history or ()) for x in failures])
+    outcomes = bench.play(
+        [_forced(x, x.history or ())._replace(traced=x.mistake is None) for x in failures]
+    )
     verified = {}
     for failure, outcome in zip(failures, outcomes, strict=True):
         if outcome.kind:
@@ -115,7 +117,7 @@ def _from_stored_victim(
 
 def _searched(
     bench: Bench[Case],
-    failures: Sequence[KnownFailure[Case]],
+    groups: Sequence[Sequence[KnownFailure[Case]]],
     space: Space,
     rng: np.random.Generator,
 ) -> list[KnownFailure[Case]]:
@@ -123,19 +125,23 @@ def _searched(
 
     The search begins from what the new policy does itself, which is often much like the old one.
     """
+    failures = [failure for group in groups for failure in group[:_RECOVERED_CASES]]
+    owners = [number for number, group in enumerate(groups) for _ in group[:_RECOVERED_CASES]]
     own = bench.play([Trial(x, (), x.decisions) for x in failures])
-    size = int(np.clip(bench.width // 2, _FEWEST_IN_A_GENERATION, _POPULATION))
+    size = int(np.clip(bench.width // 4, _FEWEST_IN_A_GENERATION, _POPULATION))
     best: list[list[tuple[float, History]]] = [[] for _ in failures]
     for generation in range(_GENERATIONS):
         tried = list[tuple[int, History]]()
+        # One history is enough for a group. A crash that is alike will do, after a fair try.
+        enough = _SAME_KIND if 3 * generation < _GENERATIONS else _SAME_CONTACT
+        done = {x for x, y in zip(owners, best, strict=True) if y and y[0][0] >= enough}
         for number, (failure, parents) in enumerate(zip(failures, best, strict=True)):
             if not generation:
                 known = [x for x in own[number].actions if x is not None]
                 rest = [_random_action(space, rng)] * (failure.decisions - len(known))
                 tried.append((number, [*known, *rest]))
                 parents = [(0.0, tried[-1][1])]
-            # A crash that is alike will do, once the very kind has had a fair try.
-            if parents[0][0] < (_SAME_KIND if 2 * generation < _GENERATIONS else _SAME_CONTACT):
+            if owners[number] not in done:
                 drawn = (parents[x][1] for x in rng.integers(len(parents), size=size - 1))
                 tried += [(number, _mutated(parent, space, rng)) for parent in drawn]
         outcomes = bench.play([_forced(failures[n], history) for n, history in tried])

@@ -1,8 +1,9 @@
 """A gate's result, and the files that it is written to."""
 
+import contextlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,30 +45,33 @@ def checks_of(summary: GateSummary) -> list[tuple[str, GateCheck]]:
     return [*causes, ("Fresh search", summary["search"]), ("Progress", summary["progress"])]
 
 
-def checked_folder(out: str | os.PathLike[str]) -> Path:
-    """The user's folder for the report. Only a gate's own files are ever replaced in it."""
+def cleared_folder(out: str | os.PathLike[str]) -> Path:
+    """The user's folder for the report, without an earlier gate's files. Others are left alone."""
     folder = usable_path(out)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Choose another --out.")
-    for name, opening in _OPENINGS.items():
-        check_output(folder / name, "--out", "a gate's", opening)
+    files = [check_output(folder / x, "--out", "a gate's", _OPENINGS[x]) for x in _OPENINGS]
+    with _writable(folder):
+        for file in files:
+            file.unlink(missing_ok=True)
     return folder
 
 
-def open_folder(folder: Path | None, victim: str) -> Path:
-    """Make it, and remove an earlier gate's files, so that no earlier pass is left in it."""
-    path = folder or dated_folder(f"gate-{Path(victim).stem}")
+def made_folder(folder: Path | None, victim: str) -> Path:
+    """The user's, or else a new one."""
+    with _writable(path := folder or dated_folder(f"gate-{Path(victim).stem}")):
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder or create_unique(path)
+
+
+@contextlib.contextmanager
+def _writable(folder: Path) -> Iterator[None]:
     try:
-        if not folder:
-            return create_unique(path)
-        path.mkdir(parents=True, exist_ok=True)
-        for name in _OPENINGS:
-            (path / name).unlink(missing_ok=True)
+        yield
     except OSError as error:
-        raise InputError(
-            f"cannot write to {path}: {error.strerror}. Choose another --out."
-        ) from None
-    return path
+        reason = f"cannot write to {folder}: {error.strerror}"
+        raise InputError(f"{reason}. Choose another --out.") from None
 
 
 def write_results(

@@ -175,7 +175,7 @@ class StraightRoadBench:
         monitor, at = episodes.states.monitor, (np.minimum(hand_over, episodes.length), rows)
         reached = monitor.lawful[at] & ~monitor.touched[at][:, scenario.victim]
         reached &= hand_over < episodes.length
-        wanted = [row for row in rows.tolist() if trials[row].traced or crashes[row]]
+        wanted = [row for row in rows.tolist() if trials[row].traced or failed[row]]
         traces = dict(zip(wanted, traces_of(task, episodes, crashes, wanted), strict=True))
         margins = np.asarray(episodes.last_states.monitor.margin_m)
         return [
