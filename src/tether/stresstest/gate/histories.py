@@ -5,18 +5,20 @@ A run stores them with the cases that it analysed. For other runs they are recov
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
+from tether.driving.handling import Handling
 from tether.errors import InputError
 from tether.spec import Box, MultiDiscrete
 from tether.spec.spaces import Space
 from tether.stresstest.cases.stored_victim import stored_victim
 from tether.stresstest.causes.locating import locate
 from tether.stresstest.causes.situations import TraceTable
+from tether.stresstest.causes.traces import Trace
 from tether.stresstest.gate.bench import Bench, Case, History, KnownFailure, Trial, TrialOutcome
 from tether.stresstest.gate.stored_run import FailureGroup, StoredRun
 
@@ -86,21 +88,25 @@ def _verified(
     outcomes = bench.play(
         [_forced(x, x.history or ())._replace(traced=x.mistake is None) for x in failures]
     )
-    verified = {}
-    for failure, outcome in zip(failures, outcomes, strict=True):
-        if outcome.kind:
-            mistake = _mistake(bench, outcome) if failure.mistake is None else failure.mistake
-            mistake = min(mistake, outcome.decisions - 1)
-            verified[failure.line] = failure._replace(decisions=outcome.decisions, mistake=mistake)
+    crashed = [pair for pair in zip(failures, outcomes, strict=True) if pair[1].kind]
+    traces = {failure.line: outcome.trace for failure, outcome in crashed if outcome.trace}
+    located, verified = _first_mistakes(traces, bench.handling), {}
+    for failure, outcome in crashed:
+        usual = max(outcome.decisions - math.ceil(_USUAL_MISTAKE_S / bench.decision_s), 0)
+        mistake = located.get(failure.line, usual) if failure.mistake is None else failure.mistake
+        mistake = min(mistake, outcome.decisions - 1)
+        verified[failure.line] = failure._replace(decisions=outcome.decisions, mistake=mistake)
     return verified
 
 
-def _mistake(bench: Bench[Case], outcome: TrialOutcome) -> int:
-    if outcome.trace and bench.handling:
-        table = TraceTable([outcome.trace])
-        if len(rows := locate(table, bench.handling).situations.row):
-            return int(table.decision[rows[0]])
-    return max(outcome.decisions - math.ceil(_USUAL_MISTAKE_S / bench.decision_s), 0)
+def _first_mistakes(traces: Mapping[int, Trace], handling: Handling | None) -> dict[int, int]:
+    """The decision of each trace that has one, under the same key."""
+    if not (traces and handling):
+        return {}
+    table = TraceTable([*traces.values()])
+    mistakes = locate(table, handling)
+    keys, decisions = np.array([*traces])[mistakes.trace], table.decision[mistakes.situations.row]
+    return dict(zip(keys[::-1].tolist(), decisions[::-1].tolist(), strict=True))
 
 
 def _from_stored_victim(

@@ -60,7 +60,7 @@ def check_groups(
     failed = [x for own in played for x in own if x.outcome.failed]
     covered, is_own = [_covered(bench, x, failed)[1] for x in groups], _own_doing(bench, failed)
     for row, (origin, failure) in enumerate(zip(origins, failed, strict=True)):
-        if not is_own[row]:
+        if not (is_own[row] or any(each[row] for each in covered)):
             tallies[origin].excused += 1
             continue
         cause = next((x for x in (origin, *range(len(groups))) if covered[x][row]), origin)
@@ -109,6 +109,7 @@ def _own_doing(bench: Bench[Case], failed: Sequence[_Played[Case]]) -> np.ndarra
     table = TraceTable([outcome.trace for _, outcome in failed if outcome.trace])
     mistakes = locate(table, bench.handling)
     later = table.decision[mistakes.situations.row] >= hand_over[mistakes.trace]
+    later &= ~mistakes.situations.worst_case  # In a bad spot, every action has a worst case.
     return np.asarray((hand_over == 0) | np.isin(np.arange(len(failed)), mistakes.trace[later]))
 
 
