@@ -205,8 +205,8 @@ def test_progress_counts_from_the_slowest_speed_and_needs_the_policy_to_get_thro
 
 
 def test_the_default_effort_shrinks_for_a_slow_victim():
-    quick, slow = (GateSettings().sized(*x, True) for x in ((1e6, 25), (20_000, 300)))
-    assert (quick.steps, quick.episodes, slow.steps, slow.episodes) == (250_000, 128, 5000, 32)
+    quick, slow = (GateSettings().sized(*x, 3, True) for x in ((1e6, 25), (20_000, 300)))
+    assert (quick.steps, quick.episodes, slow.steps, slow.episodes) == (200_000, 128, 4000, 32)
 
 
 def continuous():

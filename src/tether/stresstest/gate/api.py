@@ -94,7 +94,7 @@ def gate(
             bench, groups = held.enter_context(straight_road_bench(*common))
         if stored.summary.get("simulator") == "compiled" != bench.simulator:
             run_steps /= _TWIN_SPEED_UP
-        settings = settings.sized(run_steps, run_seconds, in_batches=bench.width > 1)
+        settings = settings.sized(run_steps, run_seconds, len(groups), in_batches=bench.width > 1)
         groups = with_histories(bench, stored, groups, settings.seed)
         folder = made_folder(folder, bench.victim.name)
         causes, found, progress = _checks(bench, groups, settings, folder, screen)

@@ -58,7 +58,7 @@ class TrialOutcome(NamedTuple):
 
     decisions: int
     reached: bool
-    """Whether the hand-over took place, with the victim unharmed and the attackers lawful."""
+    """Whether the hand-over took place, with the victim unharmed."""
     kind: str | None
     """That of a lawful crash of the victim's fault, without the number of attackers."""
     failed: bool

@@ -1,5 +1,6 @@
 """What a worker does for a gate in highway-env itself, and what it shares with the twin."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -80,31 +81,25 @@ def judged(
     trial: EnvTrial, played: Played, scenario: EnvScenario
 ) -> tuple[TrialOutcome, Collision | None]:
     """All but whether it `failed`, and any crash for which a witness decides that."""
-    recording, hand_over = played.recording, len(trial.history)
-    frame = hand_over * recording.frames_per_decision
-    judgement = judge(recording, scenario, played.conflicts)
-    collision = judgement.collision
-    spent = {name: x[:hand_over].sum(axis=0).max(initial=0) for name, x in judgement.spent.items()}
-    reached = hand_over < len(played.actions) and not (collision and collision.frame <= frame)
-    reached &= judgement.lawful or all(x <= scenario.allowance(name) for name, x in spent.items())
-    fault = collision if collision and collision.at_fault and judgement.lawful else None
-    impact = (
-        Impact(collision.frame, collision.other, collision.closing_speed) if collision else None
-    )
-    outcome = TrialOutcome(
-        len(played.actions),
-        bool(reached),
-        kind_of(judgement, "valid") if fault else None,
-        False,
-        judgement.margin_m,
-        [plain_action(action) for action in played.actions],
-        trace_of(recording, played.conflicts, trial.seed, impact)
-        if (fault and reached) or trial.traced
-        else None,
-    )
-    if not (fault and reached):
-        return outcome, None
-    return outcome, replace(fault, foreseeable_frame=max(fault.foreseeable_frame, frame))
+    recording, hand_over, count = played.recording, len(trial.history), len(played.actions)
+    actions = [plain_action(action) for action in played.actions]
+    outcome = TrialOutcome(count, hand_over < count, None, False, math.inf, actions, None)
+    collision = impact = None
+    # The monitor is slow. Without a crash, only the search for a history needs its margin.
+    if played.crashed or hand_over >= trial.decisions:
+        judgement = judge(recording, scenario, played.conflicts)
+        outcome = outcome._replace(margin_m=judgement.margin_m)
+        if crash := judgement.collision:
+            frame = hand_over * recording.frames_per_decision
+            impact = Impact(crash.frame, crash.other, crash.closing_speed)
+            outcome = outcome._replace(reached=outcome.reached and crash.frame > frame)
+            if crash.at_fault and judgement.lawful:
+                outcome = outcome._replace(kind=kind_of(judgement, "valid"))
+                later = replace(crash, foreseeable_frame=max(crash.foreseeable_frame, frame))
+                collision = later if outcome.reached else None
+    if collision or trial.traced:
+        outcome = outcome._replace(trace=trace_of(recording, played.conflicts, trial.seed, impact))
+    return outcome, collision
 
 
 def ordinary_drive(worker: EnvWorker, seed: int) -> Drive:

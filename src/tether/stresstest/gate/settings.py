@@ -6,8 +6,9 @@ from typing import Annotated, Self
 from tether.errors import InputError
 from tether.settings import Count, Rule, Seed, Settings, Share, at_most
 
-_USUAL_STEPS, _FEWEST_STEPS, _SHARE_OF_THE_RUN, _SEARCH_S = 250_000, 1000, 0.25, 30.0
+_USUAL_STEPS, _FEWEST_STEPS, _SHARE_OF_THE_RUN, _SEARCH_S = 200_000, 1000, 0.2, 30.0
 _USUAL_EPISODES, _FEWEST_EPISODES, _STEPS_FOR_EACH_EPISODE = 128, 32, 200
+_EPISODES_IN_ALL = 640
 _Part = Annotated[float, Rule("at least 0 and under 1", lambda value: 0 <= value < 1)]
 
 
@@ -29,10 +30,11 @@ class GateSettings(Settings):
                 f"{self.min_encounters} times. Raise it, or lower --min-encounters."
             )
 
-    def sized(self, run_steps: float, run_seconds: float, in_batches: bool) -> Self:
+    def sized(self, run_steps: float, run_seconds: float, groups: int, in_batches: bool) -> Self:
         """With an effort that suits the speed of the run's search, where none was given."""
         quick = _SEARCH_S * run_steps / max(run_seconds, 1e-3)
         steps = int(min(max(_SHARE_OF_THE_RUN * run_steps, quick, _FEWEST_STEPS), _USUAL_STEPS))
-        episodes = min(max(steps // _STEPS_FOR_EACH_EPISODE, _FEWEST_EPISODES), _USUAL_EPISODES)
-        episodes = max(episodes if in_batches else _FEWEST_EPISODES, 4 * self.min_encounters)
+        shares = steps // _STEPS_FOR_EACH_EPISODE, _EPISODES_IN_ALL // max(groups, 1)
+        episodes = min(_USUAL_EPISODES, *shares) if in_batches else 0
+        episodes = max(episodes, _FEWEST_EPISODES, 4 * self.min_encounters)
         return replace(self, steps=self.steps or steps, episodes=self.episodes or episodes)

@@ -44,8 +44,9 @@ from tether.stresstest.gate.bench import Drive, Findings, History, Trial, TrialO
 from tether.stresstest.gate.stored_run import FailureGroup, StoredRun
 from tether.stresstest.search.archive import Failure, FailureArchive
 from tether.stresstest.search.go_explore import GoExplore
-from tether.stresstest.victims import Victim, load_victim
+from tether.stresstest.victims import Victim, load_victim, victim_reference
 from tether.stresstest.victims.remote import victim_loader
+from tether.stresstest.warm_up import warming_up
 
 _MOST_SHIFT_M, _MOST_CASES = 1.5, 16
 _RECORDED, _TRAINED, _RANDOM = range(3)
@@ -82,7 +83,9 @@ def straight_road_bench(
 
     groups, team = run.groups(parse), _team(run.path, scenario)
     with victim_loader(victim, batched, timeout_s, None) as load:
-        loaded = load(scenario.victim_spaces)
+        driver = reference if isinstance(reference := victim_reference(victim), str) else None
+        with warming_up(AttackTask(scenario, driver)):  # A victim's own process is slow to start.
+            loaded = load(scenario.victim_spaces)
         for warning in loaded.warnings:
             warnings.warn(warning, stacklevel=1)
         yield StraightRoadBench(scenario, loaded, team), groups
