@@ -126,7 +126,7 @@ def test_a_victim_that_is_shown_its_own_episode_acts_as_it_did(victim, has_memor
     table = TraceTable(traces_of(runner.task, played, [None] * 12))
     rows = np.flatnonzero(table.decision + 1 < played.length[table.trace])
     probes, situations = Probes(table, prober_of(victim)), table.as_played(rows, 0 * rows + 1)
-    probes.find_history(situations)
+    probes.find_history(situations, 32)
     probed = probes.probe(situations)
     assert (probes.history > 1) == has_memory
     assert len(probed.given) == len(rows)

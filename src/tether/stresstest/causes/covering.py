@@ -13,7 +13,7 @@ from tether.stresstest.causes.rules import CauseRule, Condition, Examples, learn
 
 LEAST_PRECISION, _PRECISE, _SHARP = 0.6, 0.87, 0.96
 _MOST_RULES, _MOST_LOST_PRECISION, _LEAST_ALONE, _LEAST_KEPT = 10, 0.04, 0.05, 0.9
-_STRICTNESS, _LEAST_SHARP_PART = 4, 0.3
+_STRICTNESS, _LEAST_SHARP_PART, _MORE_EXCEPTIONS = 4, 0.3, 0.5
 _BETWEEN = 0.55, 0.75
 """The least share of mistakes between two rules that merge, if they share a bound and if not."""
 _CLEARLY_RIGHT, _FEWEST_BETWEEN = 0.3, 15
@@ -36,7 +36,7 @@ class Covering:
 
     def rules(self) -> list[CauseRule]:
         rules = self._merged([self._simplified(x) for x in self._merged(list(self._learned()))])
-        return self._needed([rule._replace(precision=self._precision(rule)) for rule in rules])
+        return self._needed([rule._replace(weight=self._precision(rule) ** 2) for rule in rules])
 
     def _learned(self) -> Iterator[CauseRule]:
         """A failure to yield is followed by failures to stop, so it is explained first."""
@@ -98,7 +98,9 @@ class Covering:
     def _joined(self, one: CauseRule, another: CauseRule) -> CauseRule | None:
         """One rule for both, if the victim errs in the situations between them too."""
         either = one.covers(self._probed.features) | another.covers(self._probed.features)
-        least = self._wrong[either].mean() - _MOST_LOST_PRECISION
+        # A victim that is erratic anyway is better described by one rule than by several.
+        apart = self._wrong[either].mean()
+        least = apart - max(_MOST_LOST_PRECISION, _MORE_EXCEPTIONS * (1 - apart))
 
         def fits(both: CauseRule) -> bool:
             between, precision = self._outcomes(both, but=either), self._precision(both)
@@ -132,7 +134,7 @@ class Covering:
 
     def _needed(self, rules: list[CauseRule]) -> list[CauseRule]:
         """Without those whose failures the others nearly all explain, the least precise first."""
-        for rule in sorted(rules, key=lambda each: each.precision):
+        for rule in sorted(rules, key=lambda each: each.weight):
             others, own = [each for each in rules if each is not rule], self._failures(rule)
             alone = own & (self._mistakes.explained(others, len(own))[0] == UNEXPLAINED)
             if alone.sum() < max(self._fewest, _LEAST_ALONE * own.sum()):

@@ -24,7 +24,8 @@ _MOST_SITUATIONS, _FEWEST_SITUATIONS = 12_000, 100
 _FEWEST_FOR_ROUNDS = 600
 _CHANGES_FOR_EACH, _FEWEST_CHANGED = 20, 3
 _FEWEST_AROUND, _MOST_AROUND, _FEWEST_TESTED = 36, 600, 10
-_OF_HISTORY, _DECISIONS_FOR_EACH_OF_HISTORY, _WORST_CASES = (3, 64), 500, 0.15
+_OF_HISTORY, _DECISIONS_FOR_EACH_OF_HISTORY, _ORDINARY_FOR_EACH = (3, 64), 1000, 20
+_WORST_CASES = 0.15
 
 
 class Effort(NamedTuple):
@@ -79,8 +80,7 @@ class Discovery:
         mistakes, rules = self.mistakes, list[CauseRule]()
         if not len(mistakes.trace):
             return []
-        count = int(np.clip(effort.decisions / _DECISIONS_FOR_EACH_OF_HISTORY, *_OF_HISTORY))
-        self.probes.find_history(mistakes.situations.take(self._varied(count, rules)))
+        self._find_history(effort)
         left, is_brief = 1.0, self._affordable(effort, 1, 1) < _FEWEST_FOR_ROUNDS
         for share in [sum(_ROUND_SHARES)] if is_brief else _ROUND_SHARES:
             self._probe_round(self._affordable(effort, share, left), rules)
@@ -93,6 +93,14 @@ class Discovery:
             for x in tested
             if len(x.outcomes) >= _FEWEST_TESTED and x.outcomes.mean() >= LEAST_PRECISION
         ]
+
+    def _find_history(self, effort: Effort) -> None:
+        """From some mistakes, and from any decisions, since one bug may hide another's memory."""
+        count = int(np.clip(effort.decisions / _DECISIONS_FOR_EACH_OF_HISTORY, *_OF_HISTORY))
+        rows = self.rng.permutation(len(self.table.trace))[: _ORDINARY_FOR_EACH * count]
+        mistakes = self.mistakes.situations.take(self._varied(count, []))
+        played = Situations.joined([mistakes, self.table.as_played(rows, 0 * rows + 1)])
+        self.probes.find_history(played, count)
 
     def _affordable(self, effort: Effort, share: float, left: float) -> int:
         """The situations for a stage that has this share of the budget, of which `left` is."""

@@ -13,7 +13,7 @@ from tether.stresstest.causes.situations import Situations, TraceTable
 from tether.stresstest.causes.traces import VICTIM, Intents, Trace
 
 UNEXPLAINED = -1
-_LATER_WORTH, _PRECISION_POWER = 0.8, 2
+_LATER_WORTH = 0.8
 _WINDOW_S, _MOST_OF_A_FAILURE, _NEAR_M = 5.0, 6, 100.0
 
 
@@ -33,11 +33,11 @@ class Mistakes(NamedTuple):
         """For each trace, the rule that covers its mistakes best, and the first that it covers.
 
         Both are UNEXPLAINED if no rule covers any. An earlier mistake counts for more, since it
-        may have led to the later ones, and so does a more precise rule.
+        may have led to the later ones.
         """
         covered = np.array([rule.covers(self.features) for rule in rules] or [self.trace < 0])
         number = np.arange(len(self.trace)) - np.searchsorted(self.trace, self.trace)
-        worth = np.array([rule.precision**_PRECISION_POWER for rule in rules] or [0])
+        worth = np.array([rule.weight for rule in rules] or [0])
         counts = [np.bincount(self.trace, each * _LATER_WORTH**number, traces) for each in covered]
         votes = np.array(counts) * worth[:, None]
         rule = np.where(votes.any(axis=0), votes.argmax(axis=0), UNEXPLAINED)

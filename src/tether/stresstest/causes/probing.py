@@ -13,7 +13,7 @@ from tether.stresstest.causes.forecast import Forecast, Mistake
 from tether.stresstest.causes.situations import Situations, TraceTable, within_lanes
 from tether.stresstest.causes.traces import VICTIM, Intents, Places, TraceOrigin
 
-_HISTORIES_S = 0.0, 3.0, 8.0
+_HISTORIES_S, _UNREPEATED_SHARE = (0.0, 3.0, 8.0), 0.1
 _SAME_HISTORY_S, _STEERING_S, _HALF_WHEELBASE_M = 3.0, 1.0, 2.5
 _LEAST_SWERVE_S, _SWERVES_BACK_S = 0.5, np.array([0, 0.4, 0.8])
 _ENOUGH_WAITS, _RARE_SWERVES = 200, 0.05
@@ -110,18 +110,25 @@ class Probes:
         self.decisions, self.seconds = 0, 0.0
         self._waited = self._swerved = 0
 
-    def find_history(self, played: Situations) -> None:
-        """Choose the shortest after which the victim acts as it did after the whole episode."""
+    def find_history(self, played: Situations, most: int) -> None:
+        """Choose the shortest after which the victim acts as it did after the whole episode.
+
+        Longer ones are tried on the first `most` situations in which it does not without any.
+        """
         table, whole = self._table, int(self._table.decision.max()) + 1
-        lengths = {min(math.floor(s / table.decision_s) + 1, whole) for s in _HISTORIES_S}
-        taken, differences = Intents(*(x[played.row] for x in table.intents)), {}
-        for self.history in (whole, *sorted(lengths - {whole})):
-            asked = self._intents(played)[0]
+
+        def differing(situations: Situations, history: int) -> np.ndarray:
+            self.history, taken = history, Intents(*(x[situations.row] for x in table.intents))
+            asked = self._intents(situations)[0]
             differs = np.abs(asked.acceleration - taken.acceleration) > 1
-            differences[self.history] = int((differs | (asked.side != taken.side)).sum())
-            if self.history < whole and differences[self.history] <= 1.3 * differences[whole]:
-                return
-        self.history = whole
+            return np.flatnonzero(differs | (asked.side != taken.side))
+
+        suspects = played.take(differing(played, 1)[:most])
+        # A victim that acts at random, or rounding, makes some differ after any history.
+        allowed = len(differing(suspects, whole)) + _UNREPEATED_SHARE * len(suspects.row)
+        lengths = (math.floor(seconds / table.decision_s) + 1 for seconds in _HISTORIES_S)
+        enough = (x for x in lengths if x < whole and len(differing(suspects, x)) <= allowed)
+        self.history = next(enough, whole)
 
     def probe(self, situations: Situations) -> Probed:
         """Those in which the victim would not have come to be are left out."""

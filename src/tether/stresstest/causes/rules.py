@@ -37,8 +37,8 @@ class CauseRule(NamedTuple):
     """The situations in which all of some conditions hold."""
 
     conditions: tuple[Condition, ...] = ()
-    precision: float = 1.0
-    """On the situations that it was learned from."""
+    weight: float = 1.0
+    """Of its claim to a mistake that other rules cover too."""
 
     def covers(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(self.misses(features) == 0)
@@ -176,7 +176,13 @@ class _Bins:
         if scores[low, high] <= 0:
             return None
         condition = Condition(self._name, *([None, *self._edges][x] for x in (low, high)))
-        longer = CauseRule((*rule.conditions, condition))
+        for known in (x for x in rule.conditions if x.feature == self._name):
+            ends = (
+                old if new is None else new
+                for old, new in zip(known[1:], condition[1:], strict=True)
+            )
+            condition = Condition(self._name, *ends)
+        longer = CauseRule((*rule.without(self._name).conditions, condition))
         return float(scores[low, high] * _brevity(rule)), longer
 
 
