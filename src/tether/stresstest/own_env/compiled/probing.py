@@ -18,8 +18,6 @@ from tether.runtime.trees import take
 from tether.stresstest.causes.lanes import ShownLanes, route_from, route_of
 from tether.stresstest.causes.probing import Answers, Showings
 
-_FLAGS = "changes_lane", "yielding", "checks_collisions", "crashed", "pushed"
-
 
 class TwinProber:
     """For a twin that has the environment's observation, and needs none of its code."""
@@ -63,19 +61,17 @@ class TwinProber:
             )
             for at in map(tuple, np.argwhere(lanes >= 0).tolist()):
                 route[at] = numbered(int(lanes[at]), route_of(showings.origins[at[0]], at[2]))
-        fields = {
-            name: np.zeros(shape, bool if name in _FLAGS else float) for name in Bodies._fields
+        known = {
+            "x": showings.position.real,
+            "y": showings.position.imag,
+            "heading": showings.heading,
+            "speed": showings.speed,
+            "driver": np.where(showings.present, driver, ABSENT),
+            "number": np.broadcast_to(number, shape),
+            "route": route,
+            "target_speed": showings.target_speed,
         }
-        return Bodies(**fields)._replace(
-            x=showings.position.real,
-            y=showings.position.imag,
-            heading=showings.heading,
-            speed=showings.speed,
-            driver=np.where(showings.present, driver, ABSENT),
-            number=np.broadcast_to(number, shape),
-            route=route,
-            target_speed=showings.target_speed,
-        )
+        return Bodies._make(known.get(name, np.zeros(shape)) for name in Bodies._fields)
 
     def _seen(self, bodies: Bodies) -> np.ndarray:
         reader = self._reader
