@@ -254,6 +254,7 @@ def test_the_victim_must_be_named():
         tether.gate("run", None)
 
 
+@pytest.mark.extensive
 def test_a_victim_that_exits_does_not_pass():
     Path("leaves.py").write_text("import ctypes\ndef act(seen): ctypes.CDLL(None).exit(0)")
     assert main(["gate", "run", "--victim", "leaves.py:act", "--junit", "results.xml"]) == 3

@@ -16,7 +16,7 @@ from tether.errors import InputError, located
 from tether.report.formatting import count
 from tether.settings import Positive, Whole, convert, to_data, update
 from tether.store.gate_summary import FORMAT, CauseCheck, GateSummary, ProgressCheck, SearchCheck
-from tether.stresstest.gate.bench import Bench, Case, Findings
+from tether.stresstest.gate.bench import Bench, Case, SearchFindings
 from tether.stresstest.gate.histories import with_histories
 from tether.stresstest.gate.own_env import env_bench
 from tether.stresstest.gate.progress import check_progress
@@ -138,7 +138,7 @@ def _checks(
     settings: GateSettings,
     folder: Path,
     screen: Console,
-) -> tuple[list[CauseCheck], Findings, ProgressCheck]:
+) -> tuple[list[CauseCheck], SearchFindings, ProgressCheck]:
     assert settings.steps and settings.episodes
     if groups:
         screen.print(f"Bringing {count(len(groups), 'group')} of failures about again...")
@@ -151,7 +151,7 @@ def _checks(
     return causes, bench.search(known, settings.steps, settings.seed, folder), progress
 
 
-def _search_check(found: Findings, command: str) -> SearchCheck:
+def _search_check(found: SearchFindings, command: str) -> SearchCheck:
     evidence = (
         f"It found {count(found.failures, 'fault') if found.failures else 'no fault'} in "
         f"{count(found.episodes, 'episode')}, or {count(found.steps, 'decision')}."

@@ -69,7 +69,7 @@ class TrialOutcome(NamedTuple):
     trace: Trace | None
 
 
-class Findings(NamedTuple):
+class SearchFindings(NamedTuple):
     """What a fresh search has found."""
 
     steps: int
@@ -123,7 +123,7 @@ class Bench(Protocol[Case]):
     def histories_of(self, victim: object, cases: Sequence[Case]) -> list[History] | None:
         """What another victim does in each case. None if it is not the one that they name."""
 
-    def search(self, known: Sequence[Case], steps: int, seed: int, folder: Path) -> Findings:
+    def search(self, known: Sequence[Case], steps: int, seed: int, folder: Path) -> SearchFindings:
         """Its cases are for a file in `folder`."""
 
     def drives(self, episodes: int, seed: int) -> list[Drive]: ...

@@ -39,7 +39,7 @@ class EnvTrial(NamedTuple):
     traced: bool
 
 
-class Controls(NamedTuple):
+class VictimActions(NamedTuple):
     """What the victim's actions are, and what they can do."""
 
     space: Space | None
@@ -47,14 +47,14 @@ class Controls(NamedTuple):
     speed_range: tuple[float, float]
 
 
-def controls(worker: EnvWorker) -> Controls:
+def controls(worker: EnvWorker) -> VictimActions:
     simulator, env = worker.simulator, worker.simulator.env
     with env.in_use():
         env.wrapped.reset(seed=0)
         handling = handling_of(env.core, simulator.decision_s, isinstance(simulator.victim, str))
         speeds = handling.speed_range if handling else (0.0, top_speed_of(env.core.vehicle))
     space = agent_spaces(env.wrapped.action_space, env.wrapped.action_space)[1]
-    return Controls(None if isinstance(space, Dict) else space, handling, speeds)
+    return VictimActions(None if isinstance(space, Dict) else space, handling, speeds)
 
 
 def opening(worker: EnvWorker, attack: Attack) -> Episode:

@@ -18,7 +18,7 @@ from tether.driving.lanegraph.attack import Attack, CarCommand
 from tether.errors import InputError, located
 from tether.store.folder import ATTACKERS, CASES, CONFIG, RunFolder
 from tether.stresstest.gate import env_trials, twin_trials
-from tether.stresstest.gate.bench import Drive, Findings, History, Trial, TrialOutcome
+from tether.stresstest.gate.bench import Drive, History, SearchFindings, Trial, TrialOutcome
 from tether.stresstest.gate.env_trials import EnvTrial
 from tether.stresstest.gate.stored_run import FailureGroup, StoredRun
 from tether.stresstest.own_env.archive import FindingArchive
@@ -141,7 +141,9 @@ class EnvBench:
             jobs = (workers.submit(EnvWorker.call, play, case.attack) for case in cases)
             return [[*map(plain_action, played.actions)] for played in workers.in_order(jobs)]
 
-    def search(self, known: Sequence[EnvCase], steps: int, seed: int, folder: Path) -> Findings:
+    def search(
+        self, known: Sequence[EnvCase], steps: int, seed: int, folder: Path
+    ) -> SearchFindings:
         """A stress test's search, from the run's best teams. Leaving the road is a fault too."""
         # The run's own seed would give the run's own starts.
         fresh = int(np.random.default_rng([seed, 9]).integers(2**32))
@@ -156,7 +158,7 @@ class EnvBench:
             TwinStages(plan, workers, state, self._screen, stops, self._twin).search()
         records, failures, lost = self._confirmed(state.archive, folder)
         used, too_late = state.counters, state.archive.count("too_late")
-        return Findings(used.steps, used.episodes, failures, records, too_late, lost)
+        return SearchFindings(used.steps, used.episodes, failures, records, too_late, lost)
 
     def drives(self, episodes: int, seed: int) -> list[Drive]:
         """In the environment's own traffic, for as long as an attack lasts."""

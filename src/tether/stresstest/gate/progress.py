@@ -29,7 +29,8 @@ def check_progress(
 
     settling, ending = (math.ceil(seconds / decision_s) for seconds in (_SETTLING_S, _ENDING_S))
     driven = [x.speeds for x in drives if len(x.speeds)] or [np.zeros(1)]
-    speed = float(np.concatenate([x[min(settling, len(x) // 2) :] for x in driven]).mean())
+    # Each episode counts alike, or those with a long wait would outweigh those that get through.
+    speed = float(np.mean([x[min(settling, len(x) // 2) :].mean() for x in driven]))
     standstill = float(np.mean([x[-ending:].mean() < _STANDSTILL * reference for x in driven]))
     evidence = f"In {count(len(drives), 'episode')} its mean speed was {speed:.1f} m/s"
     if reference > slowest:

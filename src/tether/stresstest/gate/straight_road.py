@@ -40,7 +40,7 @@ from tether.stresstest.episodes.runner import (
     RecordedVictim,
     draw_starts,
 )
-from tether.stresstest.gate.bench import Drive, Findings, History, Trial, TrialOutcome
+from tether.stresstest.gate.bench import Drive, History, SearchFindings, Trial, TrialOutcome
 from tether.stresstest.gate.stored_run import FailureGroup, StoredRun
 from tether.stresstest.search.archive import Failure, FailureArchive
 from tether.stresstest.search.go_explore import GoExplore
@@ -125,7 +125,9 @@ class StraightRoadBench:
         runner = EpisodeRunner(AttackTask(self._scenario, old.driver), old.policy)
         return [replayed.victim_actions() for replayed in replay_cases(runner, cases)]
 
-    def search(self, known: Sequence[StoredCase], steps: int, seed: int, folder: Path) -> Findings:
+    def search(
+        self, known: Sequence[StoredCase], steps: int, seed: int, folder: Path
+    ) -> SearchFindings:
         """Go-Explore, from the run's cases and its team's episodes. It stops at a valid failure."""
         runner, scenario, rng = self._runner, self._scenario, np.random.default_rng([seed, 9])
         archive, used = FailureArchive(rng), 0
@@ -148,7 +150,7 @@ class StraightRoadBench:
                 break
         records = self._records(archive.valid.sample(_MOST_CASES), folder)
         played, faults, valid = (archive.funnel[x] for x in ("episodes", "at_fault", "valid"))
-        return Findings(used, played, valid, records, faults - valid)
+        return SearchFindings(used, played, valid, records, faults - valid)
 
     def drives(self, episodes: int, seed: int) -> list[Drive]:
         """Among the simulator's ordinary drivers. Only speed along the road counts."""
