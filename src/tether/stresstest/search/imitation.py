@@ -66,7 +66,7 @@ class Imitation:
         flags = rollout.terminated, rollout.truncated, rollout.info["fault_rate"]
         terminated, truncated, fault = on_host(flags)
         self.recent_faults = _RECENT_DECAY * self.recent_faults + int(fault.sum())
-        ended, failed = terminated | truncated, fault.copy()
+        ended, failed = terminated | truncated, np.array(fault)
         self._recent_episodes = _RECENT_DECAY * self._recent_episodes + int(ended.sum())
         for step in reversed(range(len(failed) - 1)):
             failed[step] |= failed[step + 1] & ~ended[step]
@@ -167,7 +167,7 @@ def _fit(policy: Policy, optimiser: optax.OptState, batches: _Decisions, rate: A
 
     def loss(actors: dict[str, Actor], batch: _Decisions) -> Array:
         def decide(memory: Memory, now: _Decisions) -> tuple[Memory, Array]:
-            memory = select(now.first, jax.tree.map(jnp.zeros_like, memory), memory)
+            memory = select(jnp.asarray(now.first), jax.tree.map(jnp.zeros_like, memory), memory)
             seen = Observation(*({group.name: x} for x in (now.seen, now.mask, now.counts)))
             kept, chances = replace(policy, actors=actors).distribution(group, seen, memory)
             log_probs = chances.log_prob(jnp.asarray(now.action))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from tether.driving.scenario import Scenario
 from tether.nn import Policy
@@ -48,5 +49,6 @@ def _changed(policy: Policy, factor: float, shifts: Sequence[float]) -> Policy:
     if not isinstance(actor.network, MLP):
         return policy
     shift = np.resize(np.array(shifts, np.float32), actor.output_size)
-    network = on_host(actor.network).rescaled(np.full_like(shift, factor), shift)
+    given: PyTree = np.full_like(shift, factor), shift  # In NumPy, which has nothing to compile.
+    network = on_host(actor.network).rescaled(*given)
     return replace(policy, actors={name: replace(actor, network=placed(jax.device_put(network)))})
