@@ -91,6 +91,7 @@ def test_the_nearest_right_scene_is_across_the_bugs_threshold(two_bugs):
     assert any(each["nearest"] for each in located)
     for each in located:
         assert "slows" in each["safe"] and each["action"] not in each["safe"]
+        assert each["cars"][0]["speed"] < 29.5 or "speeds up" not in each["safe"]
         if nearest := each["nearest"]:
             speeds = {car["role"]: car["speed"] for car in nearest["cars"]}
             assert nearest["action"] == "slows"

@@ -9,7 +9,7 @@ from tether.stresstest.causes.situations import CurveTable, lanes_free
 from tether.stresstest.causes.traces import VICTIM, Places
 
 SIGHT_M = 200.0
-_NEAR_M, _FEW_CARS = 60.0, 6
+_NEAR_M, _FEW_CARS, _ALIGNED = 60.0, 6, 0.7
 
 
 class Feature(NamedTuple):
@@ -184,11 +184,16 @@ def measured(cars: Places, other: np.ndarray, paths: CurveTable) -> dict[str, np
     """The features that the cars' places alone decide."""
     own, its, rows = cars.car(VICTIM), cars.car(other), np.arange(len(other))
     position, facing = paths.at(cars.path, cars.s, cars.lateral)
-    on_path = paths.project(own.path, position[rows, other])
-    turn = facing[rows, other] * np.exp(1j * its.angle) / on_path.direction
-    right_m = on_path.lateral - own.lateral
-
     from_own = (position - position[:, VICTIM, None]) / facing[:, VICTIM, None]
+    # A car on the victim's way is measured along the bend, and any other as the victim sees it.
+    on_path = paths.project(own.path, position[rows, other])
+    approaching = its.zone - its.s > its.length / 2
+    on_way = ~approaching & ((facing[rows, other] / on_path.direction).real > _ALIGNED)
+    along = on_path.s - own.s + 1j * (on_path.lateral - own.lateral)
+    offset = np.where(on_way, along, from_own[rows, other])
+    turn = facing[rows, other] * np.exp(1j * its.angle)
+    turn, right_m = turn / np.where(on_way, on_path.direction, facing[:, VICTIM]), offset.imag
+
     from_its = (position - position[rows, other, None]) / facing[rows, other, None]
     seen = cars.present & (np.abs(from_own) < SIGHT_M)
     seen[:, VICTIM] = False
@@ -207,7 +212,7 @@ def measured(cars: Places, other: np.ndarray, paths: CurveTable) -> dict[str, np
     left, right = lanes_free(own)
     seen_at = from_own[rows, other] * np.exp(-1j * own.angle)
     return {
-        "ahead_m": on_path.s - own.s,
+        "ahead_m": offset.real,
         "slower_m_s": own.speed - its.speed * turn.real,
         "speed_m_s": its.speed,
         "own_speed_m_s": own.speed,
@@ -219,7 +224,7 @@ def measured(cars: Places, other: np.ndarray, paths: CurveTable) -> dict[str, np
         "bearing_deg": np.degrees(np.abs(np.angle(seen_at))),
         "angle_deg": np.degrees(np.abs(np.angle(facing[rows, other] / facing[:, VICTIM]))),
         "zone_m": its.zone - its.s - its.length / 2,
-        "approaching": its.zone - its.s > its.length / 2,
+        "approaching": approaching,
         "own_zone_m": its.victim_zone - own.s - own.length / 2,
         "cars": seen.sum(axis=1),
         "cars_ahead": (seen & (from_own.real > 0)).sum(axis=1),

@@ -38,7 +38,7 @@ def _safe_actions(table: TraceTable, played: Situations, handling: Handling) -> 
     forecast, (left, right) = Forecast(table, each, handling), lanes_free(cars)
     return [
         describe_action(side, pace)
-        for side, pace in possible_actions(handling)
+        for side, pace in possible_actions(handling, cars.speed[0, VICTIM])
         if -left[0, VICTIM] <= side <= right[0, VICTIM]
         and (forecast.mistakes(Intents(side + 0 * others, pace + 0 * others)) == Mistake.NONE).all()
     ]

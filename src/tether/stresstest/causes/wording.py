@@ -20,7 +20,7 @@ _DOES = {
     Mistake.CHANGES_LANE: "changes lane into",
     Mistake.KEEPS_LANE: "does not steer round",
 }
-_NOTICEABLE_M_S2 = 1.0
+_NOTICEABLE_M_S2, _NOTICEABLE_M_S = 1.0, 0.5
 
 
 def describe_cause(rule: CauseRule, kinds: Sequence[Mistake], features: np.ndarray) -> str:
@@ -49,7 +49,9 @@ def describe_action(side: float, acceleration: float) -> str:
     return "slows" if acceleration < 0 else "speeds up"
 
 
-def possible_actions(handling: Handling) -> list[tuple[float, float]]:
+def possible_actions(handling: Handling, speed: float) -> list[tuple[float, float]]:
     """A side and an acceleration for each that `describe_action` tells apart."""
-    paces = dict.fromkeys((-handling.braking, 0.0, handling.braking))
+    slowest, fastest = handling.speed_range
+    signs = -1 * (speed > slowest + _NOTICEABLE_M_S), 0, speed < fastest - _NOTICEABLE_M_S
+    paces = dict.fromkeys(sign * handling.braking for sign in signs)
     return [*((0.0, pace) for pace in paces), *[(-1.0, 0.0), (1.0, 0.0)] * handling.steers]
