@@ -152,10 +152,9 @@ def _checks(
 
 
 def _search_check(found: SearchFindings, command: str) -> SearchCheck:
-    evidence = (
-        f"It found {count(found.failures, 'fault') if found.failures else 'no fault'} in "
-        f"{count(found.episodes, 'episode')}, or {count(found.steps, 'decision')}."
-    )
+    faults = f"at least {count(found.failures, 'fault')}" if found.failures else "no fault"
+    effort = f"{count(found.episodes, 'episode')}, or {count(found.steps, 'decision')}"
+    evidence = f"It found {faults} in {effort}."
     if found.records:
         evidence += f" The first: {found.records[0]['description']}"
     if found.too_late:
