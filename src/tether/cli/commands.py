@@ -120,7 +120,8 @@ def run_replay(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
 def run_gate(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     with reporting(options.junit, options.run, "gate"):
         timeout_s, in_env = _timeout_s(options), is_env_run(usable_path(options.run))
-    arguments = _arguments(options) | {"victim": options.victim, "worker_timeout": timeout_s}
+    arguments = _arguments(options)
+    arguments.update(victim=options.victim, worker_timeout=timeout_s)
     with time_limit(timeout_s), contextlib.nullcontext() if in_env else tuned_for_the_simulator():
         result = gate(**arguments)
     data = {**result.summary, "path": str(result.path)}

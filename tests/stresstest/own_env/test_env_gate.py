@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tether
+from tether.cli import main
 from tether.driving.highway_env.source import env_source
 from tether.driving.lanegraph.attack import Attack
 from tether.driving.lanegraph.scenario import EnvScenario
@@ -74,6 +75,15 @@ def test_the_unrepaired_driver_fails_with_a_case_that_replays(finished, simulato
 def test_a_driver_that_crawls_fails_by_its_progress(finished, simulator):
     result = tether.gate(finished, always_slower, simulator=simulator, **BRIEF)
     assert not result and result.summary["progress"]["progress"] < 0.1
+
+
+@pytest.mark.extensive
+def test_the_command_plays_in_workers(finished, capsys):
+    Path("agent.py").write_text(f"def act(observation): return {FASTER}")
+    flags = "--victim agent.py:act --simulator compiled --workers 2 --steps 300 --json"
+    assert main(["gate", str(finished), *flags.split()]) == 1
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["search"]["cases"] and not printed["causes"][0]["passed"]
 
 
 def test_a_sound_built_in_driver_takes_over_and_passes(finished):

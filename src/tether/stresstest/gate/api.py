@@ -16,7 +16,7 @@ from tether.errors import InputError, located
 from tether.report.formatting import count
 from tether.settings import Positive, Whole, convert, to_data, update
 from tether.store.gate_summary import FORMAT, CauseCheck, GateSummary, ProgressCheck, SearchCheck
-from tether.stresstest.gate.bench import Bench, Case, SearchFindings
+from tether.stresstest.gate.bench import Bench, SearchFindings
 from tether.stresstest.gate.histories import with_histories
 from tether.stresstest.gate.own_env import env_bench
 from tether.stresstest.gate.progress import check_progress
@@ -133,8 +133,8 @@ def _refuse_env(
 
 
 def _checks(
-    bench: Bench[Case],
-    groups: Sequence[FailureGroup[Case]],
+    bench: Bench[Any],
+    groups: Sequence[FailureGroup[Any]],
     settings: GateSettings,
     folder: Path,
     screen: Console,

@@ -143,8 +143,8 @@ def _verdict(
     verdict, example = "gone", None
     evidence = (
         f"{len(failures):,} of {count(episodes, 'episode')} ended in a valid failure of the new "
-        f"policy's making, and {percent(settings.max_failure_rate)} may. The situation came about "
-        f"in {met:,}."
+        f"policy's making. The limit is {percent(settings.max_failure_rate)}. The situation "
+        f"came about in {met:,}."
     )
     if tally.excused:
         crashes = count(tally.excused, "crash", "crashes")
