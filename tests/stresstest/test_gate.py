@@ -123,6 +123,7 @@ def test_a_driver_that_crawls_fails_only_by_its_progress_and_that_threshold_can_
     assert tether.gate("run", always_slower, min_progress=0, **BRIEF)
 
 
+@pytest.mark.extensive
 def test_a_new_bug_is_found_in_a_run_that_had_no_failures():
     edit("summary.json", lambda x: x.update(causes=[], unexplained={}, valid_failures=0, cases=0))
     Path("run/cases.jsonl").write_text("")
@@ -134,7 +135,7 @@ def test_a_new_bug_is_found_in_a_run_that_had_no_failures():
     ("change", "reason"),
     [
         ({"rule": [{"feature": "own_speed_m_s", "low": 50}]}, "came about in 0"),
-        ({"id": "C2"}, "holds no case"),
+        pytest.param({"id": "C2"}, "holds no case", marks=pytest.mark.extensive),
     ],
 )
 def test_a_cause_that_is_not_brought_about_does_not_pass(change, reason):
@@ -144,6 +145,7 @@ def test_a_cause_that_is_not_brought_about_does_not_pass(change, reason):
     assert not result and cause["verdict"] == "not brought about" and reason in cause["evidence"]
 
 
+@pytest.mark.extensive
 def test_histories_are_recovered_for_a_run_without_them_whose_victim_is_code():
     def forget(case):
         for key in ("cause", "mistake", "victim_actions"):

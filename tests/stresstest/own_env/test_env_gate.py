@@ -71,6 +71,7 @@ def test_the_unrepaired_driver_fails_with_a_case_that_replays(finished, simulato
     assert replayed and all(x["verdicts"]["valid"] for x in replayed)
 
 
+@pytest.mark.extensive
 @pytest.mark.parametrize("simulator", SIMULATORS)
 def test_a_driver_that_crawls_fails_by_its_progress(finished, simulator):
     result = tether.gate(finished, always_slower, simulator=simulator, **BRIEF)
