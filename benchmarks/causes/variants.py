@@ -34,15 +34,15 @@ def forgotten(memory, first, blank=0):
 class BrakesFirst:
     """It brakes at its first three decisions."""
 
-    decisions = None
+    since_start = None
 
     def reset(self, first):
         super().reset(first)
-        self.decisions = forgotten(self.decisions, first)
+        self.since_start = forgotten(self.since_start, first)
 
     def act(self, observations):
-        self.decisions = self.decisions + 1
-        return np.where(self.decisions <= 3, self.slower, super().act(observations))
+        self.since_start = self.since_start + 1
+        return np.where(self.since_start <= 3, self.slower, super().act(observations))
 
 
 class Blind:

@@ -1,6 +1,7 @@
 """Planted bugs as causes on the straight road, judged by switching each bug off."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,13 @@ def test_each_bug_is_a_cause_of_its_own(two_bugs):
     assert "m/s slower" in own["slow leader"]["description"]
     # The one that hits harder leads.
     assert own["slow leader"]["id"] == "C1" == two_bugs.causes[0]["id"]
+
+
+def test_a_failures_cause_does_not_depend_on_those_beside_it(two_bugs):
+    traces = failures(*BUGS)[1][:60]
+    standing = traces[0].places._replace(speed=0 * traces[0].places.speed)
+    together = two_bugs.attributed([*traces, replace(traces[0], places=standing)])
+    assert together[:-1] == [two_bugs.attributed([trace])[0] for trace in traces]
 
 
 def test_shares_add_up_with_the_unexplained(two_bugs):

@@ -87,7 +87,6 @@ class CauseAnalysis:
     def located(self, failure: Trace) -> LocatedMistake:
         """For one that has a cause."""
         table, mistakes, rule, first = self._explained([failure])
-        table.speed_range = self._discovery.table.speed_range
         probes = Probes(table, self._prober)
         probes.history, family = self._discovery.probes.history, self._families.get(int(rule[0]))
         played = mistakes.situations.take(first)
@@ -96,7 +95,8 @@ class CauseAnalysis:
     def _explained(
         self, failures: Sequence[Trace]
     ) -> tuple[TraceTable, Mistakes, np.ndarray, np.ndarray]:
-        table = TraceTable(failures)
+        """A failure gets the same cause, whichever others are given with it."""
+        table = TraceTable(failures, self._discovery.table.speed_range)
         mistakes = locate(table, self._prober.handling)
         return table, mistakes, *mistakes.explained(self._rules, len(failures))
 

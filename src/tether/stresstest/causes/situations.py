@@ -89,7 +89,9 @@ class Situations(NamedTuple):
 class TraceTable:
     """Traces of one environment, one after another. Each row is a decision."""
 
-    def __init__(self, traces: Sequence[Trace]) -> None:
+    def __init__(
+        self, traces: Sequence[Trace], speed_range: tuple[float, float] | None = None
+    ) -> None:
         self.traces, self.decision_s = traces, traces[0].decision_s
         lengths = np.array([len(trace.intents.side) for trace in traces])
         self.ends = np.cumsum(lengths)
@@ -109,8 +111,8 @@ class TraceTable:
         self.paths = CurveTable([Polyline(np.frombuffer(points, complex)) for points in numbers])
         speeds = self._places.speed[:, 1:][self._places.present[:, 1:]]
         usual = np.quantile(speeds, [_RARE_SHARE, 1]) if len(speeds) else np.zeros(2)
-        self.speed_range = max(float(usual[0]), 0), float(usual[1])
-        """Of the other cars, but for the rare wreck. No change takes one outside it."""
+        self.speed_range = speed_range or (max(float(usual[0]), 0), float(usual[1]))
+        """Of the other cars, but for the rare wreck. Forecasts and changes stay within it."""
 
     def as_played(self, rows: np.ndarray, other: np.ndarray) -> Situations:
         each = len(rows), self.cars

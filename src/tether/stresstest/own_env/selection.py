@@ -18,6 +18,7 @@ Round = Callable[[Sequence[Entrant], range], Iterable[tuple[Entrant, EpisodeScor
 _ROUNDS = (1.0, 0.3), (0.4, 0.3), (0.2, 0.4)
 """The share of the teams that play in each, and its share of the episodes."""
 _FEWEST_SEEDS, _FEWEST_FOR_BASELINES = 3, 8
+_SECOND_CHANCES, _LIKELY = 2, 0.6
 
 
 def ranked_on_new_seeds(
@@ -40,16 +41,35 @@ def ranked_on_new_seeds(
     sizes = [max(math.ceil(share * len(order)), 2) for share, _ in _ROUNDS]
     wanted = [episodes * share / size for size, (_, share) in zip(sizes, _ROUNDS, strict=True)]
     scale = min(len(seeds) / max(sum(wanted), 1), 1)
-    for size, count in zip(sizes, (int(scale * x) for x in wanted), strict=True):
-        scores: dict[Entrant, list[EpisodeScore]] = {team: [] for team in order[:size]}
-        for team, score in play(order[:size], seeds[:count]) if count >= _FEWEST_SEEDS else ():
+
+    def ranked(teams: list[Entrant], seeds: range) -> list[Entrant] | None:
+        """None if too little of the round was played."""
+        scores: dict[Entrant, list[EpisodeScore]] = {team: [] for team in teams}
+        for team, score in play(teams, seeds) if len(seeds) >= _FEWEST_SEEDS else ():
             scores[team].append(score)
-        if (played := min(map(len, scores.values()))) < _FEWEST_SEEDS:
+        if (played := min(map(len, scores.values()), default=0)) < _FEWEST_SEEDS:
+            return None
+        records.update({x: records[x].after(limits, own[:played]) for x, own in scores.items()})
+        return by_standing(teams)
+
+    def by_standing(teams: list[Entrant]) -> list[Entrant]:
+        return sorted(teams, key=lambda team: -records[team].standing)
+
+    last, last_seeds = list[Entrant](), seeds[:0]
+    for size, count in zip(sizes, (int(scale * x) for x in wanted), strict=True):
+        if not (result := ranked(order[:size], seeds[:count])):
             continue
-        records |= {x: records[x].after(limits, own[:played]) for x, own in scores.items()}
-        order[:size] = sorted(scores, key=lambda team: -records[team].standing)
+        order[:size], last, last_seeds = result, result, seeds[:count]
         beaten = [team for team in order if not isinstance(team, tuple)][1:]
         order, seeds = [team for team in order if team not in beaten], seeds[count:]
         if records[order[0]].failures < 0.5 and records[order[0]].chance_to_keep > 0.9:
             break
+    # The best teams may all turn out to offend. Others then play the last round too.
+    for _ in range(_SECOND_CHANCES):
+        if not last or records[order[0]].chance_to_keep >= _LIKELY:
+            break
+        others = by_standing([team for team in order if team not in last])
+        last += ranked(others[: sizes[-1]], last_seeds) or []
+        trusted = by_standing([x for x in order if x in last or not isinstance(x, tuple)])
+        order = [*trusted, *(team for team in order if team not in trusted)]
     return order
