@@ -47,6 +47,9 @@ FEATURES = {
         "that car's sideways speed is {}",
         ("away from the victim", "towards the victim"),
     ),
+    "sideways_m_s": Feature(
+        "the other car's sideways speed", "m/s", 0.1, "that car's sideways speed is {}"
+    ),
     "off_heading_m": Feature(
         "distance from the victim's heading", "m", 0.1, "that car is {} off the victim's heading"
     ),
@@ -139,12 +142,11 @@ FEATURES = {
     "standing_s": Feature(
         "time for which the other car has stood", "s", 0.1, "that car has stood for {}", None, True
     ),
-    "own_slowest_m_s": Feature(
-        "the victim's lowest recent speed",
-        "m/s",
-        0.5,
-        "the victim's lowest speed in the last 6 s is {}",
-        needs_memory=True,
+    "own_braking_s": Feature(
+        "time since the victim braked", "s", 0.1, "the victim last braked {} earlier", None, True
+    ),
+    "own_speeding_s": Feature(
+        "time since the victim sped up", "s", 0.1, "the victim last sped up {} earlier", None, True
     ),
     "acceleration_m_s2": Feature(
         "the other car's acceleration",
@@ -220,6 +222,7 @@ def measured(cars: Places, other: np.ndarray, paths: CurveTable) -> dict[str, np
         "aside_m": np.abs(right_m),
         "right_m": right_m,
         "drift_m_s": -np.sign(right_m) * its.speed * np.sin(its.angle),
+        "sideways_m_s": np.abs(its.speed * np.sin(its.angle)),
         "off_heading_m": np.abs(seen_at.imag),
         "bearing_deg": np.degrees(np.abs(np.angle(seen_at))),
         "angle_deg": np.degrees(np.abs(np.angle(facing[rows, other] / facing[:, VICTIM]))),
@@ -240,11 +243,9 @@ def measured(cars: Places, other: np.ndarray, paths: CurveTable) -> dict[str, np
         "lanes_left": left,
         "lanes_right": right,
         "own_drift_m_s": np.abs(own.drift),
-        "own_change_s": own.changed_s,
         "change_s": its.changed_s,
         "slowest_m_s": its.slowest,
         "standing_s": its.standing_s,
-        "own_slowest_m_s": own.slowest,
         "acceleration_m_s2": its.acceleration,
     }
 

@@ -14,7 +14,7 @@ from tether.stresstest.causes.situations import Situations, TraceTable, within_l
 from tether.stresstest.causes.traces import VICTIM, Intents, Places, TraceOrigin
 
 _HISTORIES_S, _UNREPEATED_SHARE = (0.0, 3.0, 8.0), 0.1
-_SAME_HISTORY_S, _STEERING_S, _HALF_WHEELBASE_M = 3.0, 1.0, 2.5
+_STEERING_S, _HALF_WHEELBASE_M = 1.0, 2.5
 _LEAST_SWERVE_S, _SWERVES_BACK_S = 0.5, np.array([0, 0.4, 0.8])
 _ENOUGH_WAITS, _RARE_SWERVES = 200, 0.05
 _SHOWN_CARS = 2**17
@@ -84,15 +84,26 @@ class Probed(NamedTuple):
 
 
 def features_of(
-    table: TraceTable, situations: Situations, forecast: Forecast, unheeded: np.ndarray | int = 0
+    table: TraceTable,
+    situations: Situations,
+    forecast: Forecast,
+    unheeded: np.ndarray | int = 0,
+    since_s: np.ndarray | None = None,
 ) -> np.ndarray:
-    """`unheeded` is the `Mistake` that the victim's action without the other car would be."""
+    """`unheeded` is the `Mistake` that the victim's action without the other car would be.
+
+    `since_s` is from `Intents.times_since`, if the victim acted otherwise than in the trace.
+    """
+    changed_s, braked_s, sped_s = (table.since_s[situations.row] if since_s is None else since_s).T
     without = np.broadcast_to(unheeded, len(situations.row))
     return rounded(
         {
             **measured(forecast.cars, situations.other, table.paths),
             "contact_s": forecast.time_to_contact_s(),
             "time_s": table.decision[situations.row] * table.decision_s,
+            "own_change_s": changed_s,
+            "own_braking_s": braked_s,
+            "own_speeding_s": sped_s,
             "worst_case": situations.worst_case,
             "unheeded": without != Mistake.NONE,
             "would_change_lane": without == Mistake.CHANGES_LANE,
@@ -131,9 +142,9 @@ class Probes:
         self.history = next(enough, whole)
 
     def probe(self, situations: Situations) -> Probed:
-        """Those in which the victim would not have come to be are left out."""
-        table, (intents, would_be) = self._table, self._intents(situations)
-        index = np.flatnonzero(would_be)
+        """Those before which the environment would have ended the episode are left out."""
+        table, (intents, since_s) = self._table, self._intents(situations)
+        index = np.flatnonzero(np.isfinite(intents.acceleration))
         kept, intents = situations.take(index), Intents(*(x[index] for x in intents))
         forecast = Forecast(table, kept, self._prober.handling)
         unheeded = forecast.mistakes(self._intents(kept.without_other())[0])
@@ -142,7 +153,7 @@ class Probes:
             waits = np.flatnonzero((mistakes != Mistake.NONE) & (sides == 0) & ~kept.worst_case)
             sides[waits] = self._late_swerves(kept.take(waits), forecast.time_to_contact_s()[waits])
             mistakes[waits[sides[waits] != 0]] = Mistake.NONE
-        features = features_of(table, kept, forecast, unheeded)
+        features = features_of(table, kept, forecast, unheeded, since_s[index])
         return Probed(kept, features, mistakes, sides, intents.acceleration, index)
 
     @property
@@ -164,11 +175,11 @@ class Probes:
         return sides
 
     def _intents(self, situations: Situations) -> tuple[Intents, np.ndarray]:
-        """With whether the victim, on the way there, changes lane where its car does."""
+        """With the `times_since` of its answers on the way there."""
         table, count = self._table, len(situations.row)
         length = np.minimum(table.decision[situations.row] + 1, self.history)
         length[situations.forgotten] = 1
-        found, would_be = np.zeros((2, count)), np.ones(count, bool)
+        found, since_s = np.zeros((2, count)), np.zeros((count, 3))
         order, size = np.argsort(situations.row), max(_SHOWN_CARS // table.cars // self.history, 1)
         for rows in (order[first : first + size] for first in range(0, count, size)):
             part, own = situations.take(rows), length[rows]
@@ -182,12 +193,10 @@ class Probes:
             sides = within_lanes(victim, self._sides(answers, victim))
             last = np.arange(len(rows)), own - 1
             found[:, rows] = sides[last], answers.acceleration[last]
-            changed = table.intents.side[part.row[:, None] - backs] != 0
-            recent = (backs > 0) & (backs * table.decision_s <= _SAME_HISTORY_S)
-            keeps_lane = (recent & changed & (sides == 0)).any(axis=1)
-            would_be[rows] = ~keeps_lane & np.isfinite(answers.acceleration[last])
+            history = Intents(sides.T, answers.acceleration.T)
+            since_s[rows] = history.times_since(table.decision_s)[last[::-1]]
         self.decisions += int(length.sum())
-        return Intents(*np.nan_to_num(found)), would_be
+        return Intents(np.nan_to_num(found[0]), found[1]), since_s
 
     def _showings(self, situations: Situations, length: np.ndarray, cars: Places) -> Showings:
         table = self._table

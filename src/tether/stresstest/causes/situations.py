@@ -70,6 +70,8 @@ class Situations(NamedTuple):
     """The other car is taken to make its worst lawful move, and not to keep its course."""
     later_s: np.ndarray
     """All cars have gone on at their speeds for so long."""
+    sudden: np.ndarray
+    """The changes are to this decision alone, so the victim remembers what really went before."""
 
     def take(self, index: np.ndarray) -> "Situations":
         return Situations(*(values[index] for values in self))
@@ -98,6 +100,7 @@ class TraceTable:
         self.trace = np.repeat(np.arange(len(traces)), lengths)
         self.decision = np.arange(self.ends[-1]) - (self.ends - lengths)[self.trace]
         self.intents = Intents(*map(np.concatenate, zip(*(x.intents for x in traces), strict=True)))
+        self.since_s = np.concatenate([x.intents.times_since(self.decision_s) for x in traces])
         self.cars = max(len(trace.origin.bodies) for trace in traces) + FAR_CARS
 
         numbers: dict[bytes, int] = {}
@@ -117,12 +120,15 @@ class TraceTable:
     def as_played(self, rows: np.ndarray, other: np.ndarray) -> Situations:
         each = len(rows), self.cars
         changes = (np.zeros(each, kind) for kind in (float, float, np.int8, bool, bool))
-        whole = (np.zeros(len(rows), kind) for kind in (bool, np.int8, bool, bool, float))
+        whole = (np.zeros(len(rows), kind) for kind in (bool, np.int8, bool, bool, float, bool))
         return Situations(rows, other, *changes, *whole)
 
     def places(self, situations: Situations, back: np.ndarray | int = 0) -> Places:
         """[situations, cars], with their changes, so many decisions earlier."""
         cars = self._places.map(lambda values: values[situations.row - back])
+        if (unchanged := situations.sudden & (np.asarray(back) > 0)).any():
+            changes = (np.where(unchanged, 0, x.T).T.astype(x.dtype) for x in situations[2:])
+            situations = Situations._make([*situations[:2], *changes])
         earlier_s = np.reshape(back * self.decision_s, (-1, 1))
         change, straight = situations.speed_change, situations.straightened
         shift = situations.lane_shift * cars.lane_width

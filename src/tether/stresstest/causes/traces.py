@@ -12,7 +12,7 @@ from tether.driving.lanegraph.graph import LaneGraph, Path, Road
 from tether.driving.lanegraph.recording import Recording
 
 ABSENT, VICTIM = -1, 0
-LONG_AGO_S = 10.0
+LONG_AGO_S, NOTICEABLE_M_S2 = 10.0, 1.0
 _ONSET_S = np.array([0.2, 0.4])
 """A lane change shows in the motion after the first, and surely after the second."""
 _RECENT_S, _METRES_PER_RADIAN, _STANDING_M_S = 6.0, 2.0, 0.5
@@ -70,6 +70,11 @@ class Intents(NamedTuple):
     side: np.ndarray
     """-1 or 1 to begin a lane change."""
     acceleration: np.ndarray
+
+    def times_since(self, decision_s: float) -> np.ndarray:
+        """Since it last changed lane, braked and sped up. Decisions are the first axis here."""
+        pace = self.acceleration / NOTICEABLE_M_S2
+        return _times_since(np.stack([self.side != 0, pace < -1, pace > 1], axis=-1), decision_s)
 
 
 class TraceOrigin(NamedTuple):
@@ -226,7 +231,7 @@ def _zones(conflicts: Conflicts, paths: list[Path], path: np.ndarray, s: np.ndar
 
 def _times_since(events: np.ndarray, decision_s: float) -> np.ndarray:
     """Since the last one at an earlier decision."""
-    decisions = np.arange(len(events))[:, None]
+    decisions = np.arange(len(events)).reshape(-1, *[1] * (events.ndim - 1))
     latest = np.maximum.accumulate(np.where(events, decisions, -np.inf), axis=0)
     earlier = np.vstack([np.full_like(latest[:1], -np.inf), latest[:-1]])
     return np.asarray(np.minimum((decisions - earlier) * decision_s, LONG_AGO_S))

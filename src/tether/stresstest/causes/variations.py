@@ -83,14 +83,15 @@ def shaken(
     speed[:, VICTIM] = np.where(chance(0.4, (count,)), own, cars.speed[:, VICTIM])
     left, right = lanes_free(cars)
     lanes = np.clip(chance(0.2) * rng.choice([-1, 1], shape), -left, right) * (third | other)
-    is_sparse = chance(0.15, (count, 1))
+    is_sparse, mirrored = chance(0.15, (count, 1)), rng.random(count) < 0.3
     return played._replace(
         shift_m=shift,
         speed_change=np.where(_is_obstacle(cars), 0, speed - cars.speed),
         lane_shift=lanes.astype(np.int8),
         straightened=other & chance(0.3),
         hidden=third & (chance(0.15) | (is_sparse & (rng.random(shape) < 0.7))),
-        mirrored=rng.random(count) < 0.3,
+        mirrored=mirrored,
+        sudden=~mirrored & (rng.random(count) < 0.5),
         far_cars=(chance(0.4, (count,)) * rng.integers(1, FAR_CARS + 1, count)).astype(np.int8),
     )
 

@@ -9,6 +9,7 @@ from tether.store.summary import MistakeName
 from tether.stresstest.causes.features import COLUMNS
 from tether.stresstest.causes.forecast import Mistake
 from tether.stresstest.causes.rules import CauseRule
+from tether.stresstest.causes.traces import NOTICEABLE_M_S2
 
 MISTAKE_NAMES: dict[Mistake, MistakeName] = {
     Mistake.DRIVES_ON: "drives on",
@@ -20,7 +21,7 @@ _DOES = {
     Mistake.CHANGES_LANE: "changes lane into",
     Mistake.KEEPS_LANE: "does not steer round",
 }
-_NOTICEABLE_M_S2, _NOTICEABLE_M_S = 1.0, 0.5
+_NOTICEABLE_M_S = 0.5
 
 
 def describe_cause(rule: CauseRule, kinds: Sequence[Mistake], features: np.ndarray) -> str:
@@ -44,7 +45,7 @@ def describe_repair(change: str, right: int, probed: int) -> str:
 def describe_action(side: float, acceleration: float) -> str:
     if side:
         return f"changes lane to the {'left' if side < 0 else 'right'}"
-    if abs(acceleration) < _NOTICEABLE_M_S2:
+    if abs(acceleration) < NOTICEABLE_M_S2:
         return "keeps its lane and speed"
     return "slows" if acceleration < 0 else "speeds up"
 
