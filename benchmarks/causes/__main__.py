@@ -100,14 +100,19 @@ def gate(driver: Driver, victim: str, results: Results, options: argparse.Namesp
         if variant in finished or (options.variants and variant not in options.variants):
             continue
         done, times = tether(
-            "gate", results.run, "--victim", victim + ending, *victim_flags(driver), "--json"
+            *("gate", results.run, "--victim", victim + ending, *victim_flags(driver)),
+            *("--json", "--out", results.run.with_name(f"gate-{driver.name}{ending}")),
+            *shlex.split(options.flags),
         )
         # Python's own exit status for an exception is 1 too, but then there is no result.
         if done.returncode not in (0, 1) or not done.stdout.strip():
             sys.exit(f"The gate gave no verdict on {victim + ending} (status {done.returncode}).")
         result = json.loads(done.stdout)
         verdict = {"status": done.returncode, "failed": scoring.failed_checks(result)}
-        results.add("gate", {"variant": variant, **verdict, **times, "result": result})
+        results.add(
+            "gate",
+            {"variant": variant, "flags": options.flags, **verdict, **times, "result": result},
+        )
 
 
 def main() -> None:
@@ -119,7 +124,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--drivers", nargs="+", choices=drivers, default=list(drivers))
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--flags", default="", help="further flags for each stress test")
+    parser.add_argument("--flags", default="", help="further flags for each stress test or gate")
     parser.add_argument("--variants", nargs="+", choices=scoring.VARIANTS)
     options = parser.parse_args()
     results = {name: Results(options.folder, name, options.seed) for name in options.drivers}
