@@ -211,6 +211,10 @@ def test_the_default_effort_shrinks_for_a_slow_victim():
     assert (quick.steps, quick.episodes, slow.steps, slow.episodes) == (200_000, 128, 4000, 32)
 
 
+def lose(name, key):
+    edit(name, lambda x: x.pop(key, None))
+
+
 def continuous():
     Path("other.json").write_text('{"action": {"type": "ContinuousAction"}}')
 
@@ -226,6 +230,13 @@ def continuous():
         (lambda: edit("summary.json", lambda x: x.update(format=9)), "", "Upgrade Tether"),
         (lambda: edit("summary.json", lambda x: x.update(causes=[3])), "", "summary.json: causes"),
         (lambda: Path("run/cases.jsonl").unlink(), "", "cases.jsonl"),
+        (lambda: Path("run/cases.jsonl").write_text(""), "", "holds 0 cases"),
+        (lambda: lose("summary.json", "train_steps"), "", "train_steps is missing"),
+        (lambda: lose("summary.json", "causes"), "", "causes is missing"),
+        (lambda: lose("summary.json", "unexplained"), "", "unexplained is missing"),
+        (lambda: lose("cases.jsonl", "cause"), "", "names its cause"),
+        (lambda: lose("cases.jsonl", "mistake"), "", "mistake is missing"),
+        (lambda: lose("cases.jsonl", "victim_actions"), "", "victim_actions is missing"),
         (lambda: Path("run/policy.safetensors").unlink(), "", "holds its attackers"),
         (lambda: edit("cases.jsonl", lambda x: x.update(mistake={"decision": 99})), "", "line 1"),
         (lambda: edit("cases.jsonl", lambda x: x.update(victim_actions=[7] * 20)), "", "action 7"),

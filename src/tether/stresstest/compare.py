@@ -59,7 +59,8 @@ def compare(*runs: str | os.PathLike[str]) -> dict[str, Any]:
 def _column(folder: Path) -> dict[str, Any]:
     path = folder / SUMMARY
     if not path.is_file():
-        raise InputError(f"{folder} has no {SUMMARY}. Give the folder of a run of `tether stress`.")
+        what = f"{folder} has no {SUMMARY}" if folder.exists() else f"there is no folder {folder}"
+        raise InputError(f"{what}. Give the folder of a run of `tether stress`.")
     summary = dict(read_summary(folder))
     with located(str(path)):
         check_format(summary.get("format"), FORMAT)

@@ -76,8 +76,8 @@ class HighwayScenario(Scenario):
             f"{', '.join(options)}; as in highway-env 1.5 or later.\n"
             f"Actions: {config.action.type}, at {config.policy_frequency:g} Hz.\n"
             "Tether assumes that the policy was trained with these. If not, give its config and "
-            "its env_id with --highway-config: highway-v0, for one, has 4 lanes. Roads other than "
-            "the straight highway cannot be tested."
+            "its env_id with --highway-config: highway-v0, for one, has 4 lanes. For another "
+            "road than the straight highway, use --env."
         )
 
     @property

@@ -10,8 +10,11 @@ from tether.store.folder import CAMPAIGN, CASES, CONFIG, FINDINGS, SUMMARY, has_
 from tether.store.summary import CampaignSummary, StressSummary, read_summary
 
 
-def missing_evidence(path: Path) -> Iterator[str]:
-    """A sentence for each sign that cases are missing. A file outside a run's folder shows none."""
+def missing_evidence(path: Path, *, needs_all: bool = False) -> Iterator[str]:
+    """A sentence for each sign that cases are missing. A file outside a run's folder shows none.
+
+    With `needs_all`, a file that has lost cases since it was written is an error.
+    """
     run = path.parent
     is_campaign = (run / CAMPAIGN).exists()
     if path.name not in (CASES, FINDINGS) or not path.is_file():
@@ -37,7 +40,10 @@ def missing_evidence(path: Path) -> Iterator[str]:
             f"{failed} failed, and {len(unfinished) - failed} did not finish."
         )
     if not stopped and (found := sum(1 for _ in read_lines(path))) < stated:
-        yield f"{path} holds {count(found, 'case')}, but {SUMMARY} counts {stated:,}."
+        lost = f"{path} holds {count(found, 'case')}, but {SUMMARY} counts {stated:,}."
+        if needs_all:
+            raise InputError(f"{lost} Restore the file, or repeat the stress test.")
+        yield lost
 
 
 def _stated_cases(summary: StressSummary | CampaignSummary, name: str) -> int:

@@ -36,8 +36,8 @@ def check_progress(
     if reference > slowest:
         share = max((speed - slowest) / (reference - slowest), 0.0)
         evidence += (
-            f", which is {share:.0%} of the way from its slowest, {slowest:.1f} m/s, to the "
-            f"traffic's {reference:.1f} m/s."
+            f". That scores {share:.0%}, where its slowest, {slowest:.1f} m/s, scores 0% and the "
+            f"traffic's {reference:.1f} m/s scores 100%."
         )
     else:
         share, evidence = 1.0, f"{evidence}. Its actions cannot change its speed."

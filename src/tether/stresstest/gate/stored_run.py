@@ -20,6 +20,7 @@ from tether.stresstest.gate.bench import Case, KnownFailure
 from tether.stresstest.own_env.search import Tactics
 
 _MOST_CASES = 16
+_OF_CAUSES = "causes", "unexplained"
 _Entry = tuple[int, dict[str, Any]]
 _Objects = tuple[Mapping[str, object], ...]
 Parser = Callable[[dict[str, Any], int], tuple[Case, int]]
@@ -69,7 +70,10 @@ class StoredRun:
         summary = read_stored_json(path / SUMMARY)
         with located(str(path / SUMMARY)):
             check_format(summary.get("format"), FORMAT)
-        for warning in missing_evidence(path / CASES):
+            _require(summary, "train_steps", "train_seconds")
+            if summary.keys() & _OF_CAUSES:
+                _require(summary, *_OF_CAUSES)
+        for warning in missing_evidence(path / CASES, needs_all=True):
             warnings.warn(warning, stacklevel=1)
         return StoredRun(path, config, summary)
 
@@ -91,6 +95,8 @@ class StoredRun:
 
         with located(str(self.path / SUMMARY)):
             listed = self._listed()
+        if any(x.rule for x in listed) and not any("cause" in case for _, case in valid):
+            raise InputError(f"no case in {self.path / CASES} names its cause. Restore the file.")
         groups = []
         for group in listed:
             # A run that has analysed none of its failures has none that are marked as unexplained.
@@ -120,7 +126,7 @@ class StoredRun:
 
     def _figure(self, key: str) -> float:
         with located(f"{self.path / SUMMARY}: {key}"):
-            return float(convert(self.summary.get(key, 0), NonNegative))
+            return float(convert(self.summary[key], NonNegative))
 
     def _entries(self) -> list[_Entry]:
         file = self.path / CASES
@@ -132,6 +138,8 @@ class StoredRun:
                 return convert(data.get(key), hint)
 
         with located(f"{self.path / CASES}, line {line}"):
+            if "cause" in data:
+                _require(data, "victim_actions", *["mistake"] * bool(data["cause"]))
             case, decisions = parse(data, line)
             history = field("victim_actions", tuple[Any, ...] | None)
             mistake = field("mistake", Mapping[str, object] | None) or {}
@@ -143,6 +151,13 @@ class StoredRun:
                 raise InputError(f"mistake: the case has no decision {decision}. Restore the file.")
             kind, tactics = field("kind", str | None), field("tactics", Tactics | None)
         return KnownFailure(case, line, max(decisions, 1), kind, history, decision, tactics)
+
+
+def _require(entry: Mapping[str, object], *keys: str) -> None:
+    """The gate would run without these keys, but it would check less."""
+    for key in keys:
+        if key not in entry:
+            raise InputError(f"the key {key} is missing. Restore the file.")
 
 
 def _text(entry: Mapping[str, object], key: str) -> str:
