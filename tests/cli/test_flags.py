@@ -14,6 +14,7 @@ CODE = {"network", "critic_network", "optimiser", "preprocess"}
 FUNCTIONS = {
     "stress": ([tether.stress], {"settings"}),
     "campaign": ([tether.campaign], {"settings"}),
+    "gate": ([tether.gate], set()),
     "replay": ([tether.replay], set()),
     "compare": ([tether.compare], set()),
     "export": ([tether.export, tether.export_onnx], {"run", "network", "preprocess"}),

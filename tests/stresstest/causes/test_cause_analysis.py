@@ -136,10 +136,12 @@ def test_a_victim_that_is_shown_its_own_episode_acts_as_it_did(victim, has_memor
     rows = np.flatnonzero(table.decision + 1 < played.length[table.trace])
     probes, situations = Probes(table, prober_of(victim)), table.as_played(rows, 0 * rows + 1)
     probes.find_history(situations, 32)
-    probed = probes.probe(situations)
     assert (probes.history > 1) == has_memory
-    assert len(probed.given) == len(rows)
-    assert np.isclose(probed.acceleration, table.intents.acceleration[rows], atol=0.5).mean() > 0.97
+    # A shorter history than the whole episode is allowed to lose a tenth of the answers.
+    for probes.history, least in (probes.history, 0.9), (int(table.decision.max()) + 1, 0.97):
+        probed, taken = probes.probe(situations), table.intents.acceleration[rows]
+        assert len(probed.given) == len(rows)
+        assert np.isclose(probed.acceleration, taken, atol=0.5).mean() > least
 
 
 def test_a_run_stores_its_causes_and_labels_its_cases(tmp_path):

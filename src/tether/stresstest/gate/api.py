@@ -12,13 +12,12 @@ from rich.console import Console
 
 from tether._version import __version__
 from tether.driving.scenario import ScenarioSource
-from tether.errors import InputError, located
+from tether.errors import InputError, import_extra, located
 from tether.report.formatting import count
 from tether.settings import Positive, Whole, convert, to_data, update
 from tether.store.gate_summary import FORMAT, CauseCheck, GateSummary, ProgressCheck, SearchCheck
 from tether.stresstest.gate.bench import Bench, SearchFindings
 from tether.stresstest.gate.histories import with_histories
-from tether.stresstest.gate.own_env import env_bench
 from tether.stresstest.gate.progress import check_progress
 from tether.stresstest.gate.recurrence import check_groups
 from tether.stresstest.gate.results import (
@@ -88,6 +87,9 @@ def gate(
         bench: Bench[Any]
         groups: list[FailureGroup[Any]]
         if stored.in_env:
+            import_extra("highway_env", "highway")
+            from tether.stresstest.gate.own_env import env_bench
+
             bench, groups = held.enter_context(env_bench(*common, env, simulator, workers, screen))
         else:
             _refuse_env(stored, env, simulator, workers)

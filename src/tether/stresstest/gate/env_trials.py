@@ -23,8 +23,8 @@ from tether.spec import Dict
 from tether.spec.spaces import Space
 from tether.stresstest.causes.traces import Impact, trace_of
 from tether.stresstest.gate.bench import Drive, History, TrialOutcome
+from tether.stresstest.own_env.actions import plain_action
 from tether.stresstest.own_env.outcome import kind_of
-from tether.stresstest.own_env.results import plain_action
 from tether.stresstest.own_env.search import Tactics
 from tether.stresstest.own_env.worker import EnvWorker
 

@@ -21,6 +21,7 @@ from tether.stresstest.gate import env_trials, twin_trials
 from tether.stresstest.gate.bench import Drive, History, SearchFindings, Trial, TrialOutcome
 from tether.stresstest.gate.env_trials import EnvTrial
 from tether.stresstest.gate.stored_run import FailureGroup, StoredRun
+from tether.stresstest.own_env.actions import plain_action
 from tether.stresstest.own_env.archive import FindingArchive
 from tether.stresstest.own_env.cases import EnvCase, parse_env_case, replay_command
 from tether.stresstest.own_env.checkpoint import BestTeams, RunState, read_stored
@@ -30,7 +31,6 @@ from tether.stresstest.own_env.config import EnvStressConfig, Setup, Simulator
 from tether.stresstest.own_env.outcome import Category, category_of, kind_of
 from tether.stresstest.own_env.pool import EnvWorkers, env_workers
 from tether.stresstest.own_env.replay import few_workers
-from tether.stresstest.own_env.results import plain_action
 from tether.stresstest.own_env.scenarios import parse_scenario
 from tether.stresstest.own_env.search import SEARCH_SEEDS, Tactics
 from tether.stresstest.own_env.settings import run_settings

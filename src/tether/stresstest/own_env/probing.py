@@ -7,7 +7,7 @@ its simulation. So the observation and the wrappers are the user's own.
 import contextlib
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from highway_env.vehicle.controller import MDPVehicle
@@ -20,12 +20,14 @@ from tether.driving.highway_env.handling import handling_of
 from tether.driving.highway_env.lanes import signature
 from tether.driving.highway_env.simulator import HighwayEnvSimulator, Played, idle_action
 from tether.driving.lanegraph.attack import Attack
-from tether.store.summary import Action
 from tether.stresstest.causes.lanes import ShownLanes, route_from, route_of
 from tether.stresstest.causes.probing import Answers, Showings
 from tether.stresstest.causes.traces import VICTIM, Impact, Trace, trace_of
-from tether.stresstest.own_env.results import plain_action
+from tether.stresstest.own_env.actions import plain_action
 from tether.stresstest.own_env.worker import EnvWorker
+
+if TYPE_CHECKING:  # Workers import this module, and must not load JAX.
+    from tether.store.summary import Action
 
 _COMPARED_ROADS = 4
 
@@ -34,7 +36,7 @@ class Traced(NamedTuple):
     """An episode's trace, and the victim's actions as a case stores them."""
 
     trace: Trace
-    victim_actions: list[Action]
+    victim_actions: list["Action"]
 
     @staticmethod
     def of(played: Played) -> "Traced":

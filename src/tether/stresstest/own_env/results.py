@@ -1,13 +1,12 @@
 """A played episode in the forms that the report, the exports and `tether replay` take."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from tether.driving.lanegraph.attack import CarCommand, Episode
 from tether.driving.lanegraph.recording import Recording
 from tether.driving.trajectory import Contact, Trajectory
-from tether.store.summary import Action, ReplayedCar, ReplayedCase, ReplayedStep, ReplayedWitness
+from tether.store.summary import ReplayedCar, ReplayedCase, ReplayedStep, ReplayedWitness
+from tether.stresstest.own_env.actions import plain_action
 
 _LANE_CHANGES = {-1: "LANE_LEFT", 1: "LANE_RIGHT"}
 
@@ -119,16 +118,3 @@ def cars_at(recording: Recording, frame: int) -> list[ReplayedCar]:
         }
         for car in np.flatnonzero(np.isfinite(motion.x[frame])).tolist()
     ]
-
-
-def plain_action(action: object) -> Action:
-    """Arrays become lists. A wrapper's action may have several parts, which are put in a row."""
-    if action is None:
-        return None
-    parts = list(action.values()) if isinstance(action, Mapping) else action
-    if isinstance(parts, tuple | list):
-        return [float(value) for part in parts for value in np.ravel(plain_action(part) or 0)]
-    values = np.asarray(action)
-    if values.ndim == 0 and values.dtype.kind in "biu":
-        return int(values)
-    return list(values.ravel().tolist())
