@@ -138,7 +138,8 @@ def test_a_victim_that_is_shown_its_own_episode_acts_as_it_did(victim, has_memor
     probes.find_history(situations, 32)
     assert (probes.history > 1) == has_memory
     # A shorter history than the whole episode is allowed to lose a tenth of the answers.
-    for probes.history, least in (probes.history, 0.9), (int(table.decision.max()) + 1, 0.97):
+    for history, least in (probes.history, 0.9), (int(table.decision.max()) + 1, 0.97):
+        probes.history = history
         probed, taken = probes.probe(situations), table.intents.acceleration[rows]
         assert len(probed.given) == len(rows)
         assert np.isclose(probed.acceleration, taken, atol=0.5).mean() > least
