@@ -112,7 +112,8 @@ def test_a_killed_job_goes_on_from_its_checkpoint_and_finished_ones_stay(cluster
     page = (out / "report.html").read_text()
     assert (page.count("the &lt;axle&gt; broke"), "<axle>" in page) == (2, False)
     links = re.findall(r'href="(jobs/[^"#]+)', page)
-    assert len(links) == 2 + len(kinds)
+    assert set(links) == {f"{job['path']}/report.html" for job in group["jobs"]}
+    assert page.count("/report.html#kinds") == len(kinds)
     assert all((out / link).is_file() for link in links)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match="has changed"):
