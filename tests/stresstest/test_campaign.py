@@ -46,6 +46,7 @@ FUSE, CALLS = pathlib.Path(__file__).with_name("fuse"), itertools.count()
 
 def drive(observation):
     if next(CALLS) == 5000 and FUSE.exists():
+        FUSE.write_text(next(FUSE.parent.rglob("metrics.jsonl")).read_text())
         FUSE.replace(FUSE.with_name("blown"))
         os.kill(os.getpid(), signal.SIGKILL)
     return {FASTER}
@@ -89,12 +90,12 @@ def test_a_killed_job_goes_on_from_its_checkpoint_and_finished_ones_stay(cluster
     driver.with_name("fuse").touch()
     began = time.time()
     (first,) = tether.campaign([victim], ray="auto", **given).summary["groups"][0]["jobs"]
-    assert driver.with_name("blown").exists()
+    at_the_kill = [*map(json.loads, driver.with_name("blown").read_text().splitlines())]
     lines = read_metrics(out / first["path"])
     assert len(lines) == 8
-    # A new process counts its CPU time anew, and the log keeps what the killed one wrote.
-    (restart,) = np.flatnonzero(np.diff([line["cpu_seconds"] for line in lines]) < 0)
-    assert 2 < restart < 7
+    # A job that began again would have written other CPU times.
+    assert 3 < len(at_the_kill) < 8
+    assert [x["cpu_seconds"] for x in lines[:3]] == [x["cpu_seconds"] for x in at_the_kill[:3]]
     assert began < (written := (out / first["path"] / "summary.json").stat().st_mtime)
 
     with pytest.raises(RunStopped, match=r"(?s)2 of 4 jobs failed.*axle.*reckless.py"):
