@@ -55,7 +55,7 @@ def test_the_report_leads_with_each_cause_and_keeps_the_kinds_beneath(show):
     assert "in which the victim sees a car." in first
     assert "cases.jsonl --line 1" in first
     assert not re.search("missed it|rough", first)
-    assert re.search("missed it. Only exploration.*rough.*No single change.*No nearby", second)
+    assert re.search("missed it. Only exploration.*rough.*None of the changes.*No nearby", second)
 
     page.click("#cause-1 [data-seek]")
     page.click("#cause-1 summary")
