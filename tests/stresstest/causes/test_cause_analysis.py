@@ -12,8 +12,9 @@ from tether.stresstest.analysis.crashes import judge
 from tether.stresstest.analysis.probing import traces_of
 from tether.stresstest.causes.analysis import CauseAnalysis, Evidence
 from tether.stresstest.causes.discovery import Effort
-from tether.stresstest.causes.locating import encounters
-from tether.stresstest.causes.probing import Probes
+from tether.stresstest.causes.features import COLUMNS, FEATURES
+from tether.stresstest.causes.locating import encounters, locate
+from tether.stresstest.causes.probing import Probes, Signature
 from tether.stresstest.causes.situations import TraceTable
 from tether.stresstest.causes.stored import matched, read_rule
 from tether.stresstest.causes.variations import worth_probing
@@ -59,6 +60,27 @@ def test_each_bug_is_a_cause_of_its_own(two_bugs):
     assert "m/s slower" in own["slow leader"]["description"]
     # The one that hits harder leads.
     assert own["slow leader"]["id"] == "C1" == two_bugs.causes[0]["id"]
+
+
+def test_a_mistake_needs_memory_only_if_the_victim_does_right_without_its_past():
+    bugs = "tires", "slow leader"
+    table, prober = TraceTable(failures(*bugs)[1]), prober_of(follower(*bugs))
+    probes = Probes(table, prober, history=int(table.decision.max()) + 1)
+    mistakes = locate(table, prober.handling).signed(probes)
+    needs_memory = mistakes.signature & Signature.NEEDS_MEMORY > 0
+    slower = mistakes.features[:, COLUMNS["slower_m_s"]]
+    assert needs_memory[slower < 6.8].mean() == 1
+    # It may still brake for a third car.
+    assert needs_memory[slower > 7.2].mean() < 0.7
+    assert not mistakes.signed(Probes(table, prober)).signature.any()
+
+
+@pytest.mark.extensive
+def test_a_bug_of_memory_does_not_share_a_cause_with_another():
+    causes = analysed(("tires", "slow leader"), decisions=60_000).causes
+    slower = [bounds(cause).get("slower_m_s", (None, None))[0] or 0 for cause in causes]
+    assert any(x == pytest.approx(7, abs=1) for x in slower)
+    assert any(FEATURES[name].needs_memory for cause in causes for name in bounds(cause))
 
 
 def test_a_failures_cause_does_not_depend_on_those_beside_it(two_bugs):

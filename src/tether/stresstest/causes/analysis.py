@@ -68,7 +68,7 @@ class CauseAnalysis:
         return {"failures": failures, "share": share, "team_share": team_share, "reason": None}
 
     def attributed(self, failures: Sequence[Trace]) -> list[Attribution | None]:
-        """None for one that fits no rule. It asks nothing of the victim."""
+        """None for one that fits no rule."""
         if not failures:
             return []
         table, mistakes, rule, first = self._explained(failures)
@@ -87,17 +87,18 @@ class CauseAnalysis:
     def located(self, failure: Trace) -> LocatedMistake:
         """For one that has a cause."""
         table, mistakes, rule, first = self._explained([failure])
-        probes = Probes(table, self._prober)
-        probes.history, family = self._discovery.probes.history, self._families.get(int(rule[0]))
-        played = mistakes.situations.take(first)
-        return located_mistake(table, played, probes, self._prober.handling, family)
+        played, family = mistakes.situations.take(first), self._families.get(int(rule[0]))
+        return located_mistake(table, played, self._probes(table), self._prober.handling, family)
+
+    def _probes(self, table: TraceTable) -> Probes:
+        return Probes(table, self._prober, self._discovery.probes.history)
 
     def _explained(
         self, failures: Sequence[Trace]
     ) -> tuple[TraceTable, Mistakes, np.ndarray, np.ndarray]:
         """A failure gets the same cause, whichever others are given with it."""
         table = TraceTable(failures, self._discovery.table.speed_range)
-        mistakes = locate(table, self._prober.handling)
+        mistakes = locate(table, self._prober.handling).signed(self._probes(table))
         return table, mistakes, *mistakes.explained(self._rules, len(failures))
 
     def _rank(self, number: int) -> tuple[float, int]:
@@ -138,7 +139,7 @@ class CauseAnalysis:
     def _repair(self, number: int) -> str | None:
         """Of changes that do about as well it names the first, which should matter the least."""
         mistakes = self._discovery.mistakes
-        is_own = self._rules[number].covers(mistakes.features)
+        is_own = mistakes.claimed(self._rules[number])
         is_own &= self._rule[mistakes.trace] == number
         probed = [x for index, x in self._discovery.repairs.items() if is_own[index]]
         counts = {name: sum(x.get(name, 0) for x in probed) for name in self._discovery.families}

@@ -10,7 +10,7 @@ import numpy as np
 from tether.stresstest.causes.covering import LEAST_PRECISION, Covering
 from tether.stresstest.causes.features import COLUMNS
 from tether.stresstest.causes.forecast import Mistake
-from tether.stresstest.causes.locating import UNEXPLAINED, Mistakes, locate
+from tether.stresstest.causes.locating import Mistakes, locate
 from tether.stresstest.causes.probing import Probed, Prober, Probes
 from tether.stresstest.causes.rules import CauseRule
 from tether.stresstest.causes.sampling import Sampler
@@ -77,10 +77,11 @@ class Discovery:
 
     def rules(self, effort: Effort) -> list[CheckedRule]:
         """Each explains failures that those before it do not."""
-        mistakes, rules = self.mistakes, list[CauseRule]()
-        if not len(mistakes.trace):
+        if not len(self.mistakes.trace):
             return []
         self._find_history(effort)
+        self.mistakes = mistakes = self.mistakes.signed(self.probes)
+        rules: list[CauseRule] = []
         left, is_brief = 1.0, self._affordable(effort, 1, 1) < _FEWEST_FOR_ROUNDS
         for share in [sum(_ROUND_SHARES)] if is_brief else _ROUND_SHARES:
             self._probe_round(self._affordable(effort, share, left), rules)
@@ -122,10 +123,11 @@ class Discovery:
     def _varied(self, count: int, rules: list[CauseRule]) -> np.ndarray:
         """Mistakes that are far from each other in their features, the unexplained ones first."""
         mistakes = self.mistakes
-        is_open = mistakes.explained(rules, len(self.traces))[0][mistakes.trace] == UNEXPLAINED
+        is_open = ~np.any([mistakes.claimed(rule) for rule in rules], axis=0)
         values = np.nan_to_num(mistakes.features)
         values = values / (values.std(axis=0) + 1e-9)
-        weight, chosen = np.where(is_open, 1.0, 0.02), list[int]()
+        alike = np.bincount(mistakes.signature)[mistakes.signature]
+        weight, chosen = np.where(is_open, 1.0, 0.02) / np.sqrt(alike), list[int]()
         apart = np.full(len(values), 1e6)
         while len(chosen) < count and (shares := weight * apart).any():
             chosen.append(int(self.rng.choice(len(values), p=shares / shares.sum())))
@@ -154,7 +156,7 @@ class Discovery:
     def _around(self, rules: list[CauseRule], count: int) -> list[Probed]:
         """For each rule, its part of so many new situations."""
         each, mistakes = max(count // max(len(rules), 1), _FEWEST_AROUND), self.mistakes
-        own = [mistakes.situations.take(rule.covers(mistakes.features)) for rule in rules]
+        own = [mistakes.situations.take(mistakes.claimed(rule)) for rule in rules]
         return list(map(self.probes.probe, self._sampler.around(rules, own, each)))
 
 

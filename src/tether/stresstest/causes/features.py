@@ -142,6 +142,16 @@ FEATURES = {
     "standing_s": Feature(
         "time for which the other car has stood", "s", 0.1, "that car has stood for {}", None, True
     ),
+    "own_slowest_m_s": Feature(
+        "the victim's lowest recent speed",
+        "m/s",
+        0.5,
+        "the victim's lowest speed in the last 6 s is {}",
+        needs_memory=True,
+    ),
+    "own_standing_s": Feature(
+        "time for which the victim has stood", "s", 0.1, "the victim has stood for {}", None, True
+    ),
     "own_braking_s": Feature(
         "time since the victim braked", "s", 0.1, "the victim last braked {} earlier", None, True
     ),
@@ -246,6 +256,8 @@ def measured(cars: Places, other: np.ndarray, paths: CurveTable) -> dict[str, np
         "change_s": its.changed_s,
         "slowest_m_s": its.slowest,
         "standing_s": its.standing_s,
+        "own_slowest_m_s": own.slowest,
+        "own_standing_s": own.standing_s,
         "acceleration_m_s2": its.acceleration,
     }
 

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tether.driving.handling import Handling
+from tether.stresstest.causes.features import COLUMNS
 from tether.stresstest.causes.forecast import Forecast, Mistake
-from tether.stresstest.causes.probing import features_of
+from tether.stresstest.causes.probing import Probes, features_of
 from tether.stresstest.causes.rules import CauseRule
 from tether.stresstest.causes.situations import Situations, TraceTable
 from tether.stresstest.causes.traces import VICTIM, Intents, Trace
 
 UNEXPLAINED = -1
-_LATER_WORTH = 0.8
+_EARLIER_WORTH, _FOLLOWING_WORTH, _OTHER_SIGNATURE_WORTH = 0.5, 0.05, 0.001
 _WINDOW_S, _MOST_OF_A_FAILURE, _NEAR_M = 5.0, 6, 100.0
 
 
@@ -25,6 +26,16 @@ class Mistakes(NamedTuple):
     kind: np.ndarray
     features: np.ndarray
     """It is assumed that the victim would have done the same without the other car."""
+    signature: np.ndarray
+    """Zero until the victim has been asked about them."""
+
+    def signed(self, probes: Probes) -> "Mistakes":
+        return self._replace(signature=probes.signatures(self.situations, self.kind))
+
+    def claimed(self, rule: CauseRule) -> np.ndarray:
+        """Whether the rule covers each, and was learned for mistakes with its signature."""
+        is_alike = np.isin(self.signature, list(rule.signatures))
+        return np.asarray(rule.covers(self.features) & is_alike)
 
     def take(self, index: np.ndarray) -> "Mistakes":
         return Mistakes(self.situations.take(index), *(values[index] for values in self[1:]))
@@ -32,14 +43,17 @@ class Mistakes(NamedTuple):
     def explained(self, rules: Sequence[CauseRule], traces: int) -> tuple[np.ndarray, np.ndarray]:
         """For each trace, the rule that covers its mistakes best, and the first that it covers.
 
-        Both are UNEXPLAINED if no rule covers any. An earlier mistake counts for more, since it
-        may have led to the later ones.
+        Both are UNEXPLAINED if no rule covers any. A later mistake counts for more, since it
+        throws away a last way out. But a failure to yield counts for more than what follows it.
         """
         covered = np.array([rule.covers(self.features) for rule in rules] or [self.trace < 0])
-        number = np.arange(len(self.trace)) - np.searchsorted(self.trace, self.trace)
-        worth = np.array([rule.weight for rule in rules] or [0])
-        counts = [np.bincount(self.trace, each * _LATER_WORTH**number, traces) for each in covered]
-        votes = np.array(counts) * worth[:, None]
+        later = np.searchsorted(self.trace, self.trace, "right") - np.arange(len(self.trace))
+        is_yielding = self.features[:, COLUMNS["approaching"]] > 0
+        worth = _EARLIER_WORTH**later * np.where(is_yielding, 1, _FOLLOWING_WORTH)
+        claims = [x.weight * np.where(self.claimed(x), 1, _OTHER_SIGNATURE_WORTH) for x in rules]
+        votes = np.array(
+            [np.bincount(self.trace, x, traces) for x in worth * covered * (claims or 0)]
+        )
         rule = np.where(votes.any(axis=0), votes.argmax(axis=0), UNEXPLAINED)
         own = np.flatnonzero(covered[rule[self.trace], np.arange(len(self.trace))])[::-1]
         first = np.full(traces, UNEXPLAINED)
@@ -101,4 +115,4 @@ def _mistakes(table: TraceTable, played: Situations, handling: Handling) -> Mist
     kinds = _kinds(table, played, handling)
     wrong, kinds = played.take(kinds != Mistake.NONE), kinds[kinds != Mistake.NONE]
     features = features_of(table, wrong, Forecast(table, wrong, handling), kinds)
-    return Mistakes(wrong, table.trace[wrong.row], kinds, features)
+    return Mistakes(wrong, table.trace[wrong.row], kinds, features, 0 * kinds)

@@ -1,5 +1,6 @@
 """Probes: the victim is shown situations, and what it would do is judged. No car is driven."""
 
+import enum
 import math
 import time
 from collections.abc import Sequence
@@ -63,12 +64,21 @@ class Prober(Protocol):
     def answers(self, showings: Showings) -> Answers: ...
 
 
+class Signature(enum.IntFlag):
+    """What a mistake is, and what it depends on. Two that differ in this seldom share a cause."""
+
+    CHANGES_LANE = 1
+    NEEDS_MEMORY = 2
+    """The victim does right if it is shown nothing of what went before."""
+
+
 class Probed(NamedTuple):
     """Situations in which the victim can make a mistake, and what it did in each."""
 
     situations: Situations
     features: np.ndarray
     mistake: np.ndarray
+    signature: np.ndarray
     side: np.ndarray
     acceleration: np.ndarray
     given: np.ndarray
@@ -114,9 +124,9 @@ def features_of(
 class Probes:
     """Asks one victim about situations from one table, and counts the decisions that this takes."""
 
-    def __init__(self, table: TraceTable, prober: Prober) -> None:
+    def __init__(self, table: TraceTable, prober: Prober, history: int = 1) -> None:
         self._table, self._prober = table, prober
-        self.history = 1
+        self.history = history
         """How many decisions the victim is shown, up to and with the one that is judged."""
         self.decisions, self.seconds = 0, 0.0
         self._waited = self._swerved = 0
@@ -154,7 +164,19 @@ class Probes:
             sides[waits] = self._late_swerves(kept.take(waits), forecast.time_to_contact_s()[waits])
             mistakes[waits[sides[waits] != 0]] = Mistake.NONE
         features = features_of(table, kept, forecast, unheeded, since_s[index])
-        return Probed(kept, features, mistakes, sides, intents.acceleration, index)
+        signatures = self.signatures(kept, mistakes)
+        return Probed(kept, features, mistakes, signatures, sides, intents.acceleration, index)
+
+    def signatures(self, situations: Situations, mistakes: np.ndarray) -> np.ndarray:
+        """The `Signature` of each `Mistake`. Only a victim with a memory is asked anything."""
+        found = np.where(mistakes == Mistake.CHANGES_LANE, Signature.CHANGES_LANE, 0)
+        if self.history > 1:
+            rows = np.flatnonzero(mistakes != Mistake.NONE)
+            forgotten = situations.take(rows)._replace(forgotten=np.ones(len(rows), bool))
+            forecast = Forecast(self._table, forgotten, self._prober.handling)
+            is_right = forecast.mistakes(self._intents(forgotten)[0]) == Mistake.NONE
+            found[rows[is_right]] |= Signature.NEEDS_MEMORY
+        return found
 
     @property
     def _may_swerve(self) -> bool:

@@ -11,8 +11,9 @@ from tether.stresstest.causes.features import COLUMNS, FEATURES, PLAIN, in_words
 _BEAM, _MOST_CONDITIONS, _THRESHOLDS, _FINE_THRESHOLDS = 5, 4, 16, 100
 _ENOUGH_PRECISION, _POWER_BELOW, _POWER_ABOVE = 0.96, 7, 2
 """A rule's worth grows as a power of its precision: steeply until that is enough, and then less."""
-_KEPT_FOR_EACH_BOUND = {True: 0.94, False: 0.91}
-"""Of a rule's worth, by whether the bound is on a plain feature."""
+_KEPT_FOR_EACH_BOUND = dict.fromkeys(FEATURES, 0.91) | dict.fromkeys(PLAIN, 0.94)
+_KEPT_FOR_EACH_BOUND["bearing_deg"] = 0.84
+"""Of a rule's worth. A bearing can stand in for two distances, which are easier to picture."""
 _FREE = "unheeded", "approaching"
 """These go without saying, so they do not lengthen a rule."""
 
@@ -39,6 +40,8 @@ class CauseRule(NamedTuple):
     conditions: tuple[Condition, ...] = ()
     weight: float = 1.0
     """Of its claim to a mistake that other rules cover too."""
+    signatures: frozenset[int] = frozenset()
+    """Those of the mistakes that it was learned for."""
 
     def covers(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(self.misses(features) == 0)
@@ -51,7 +54,10 @@ class CauseRule(NamedTuple):
         return counts
 
     def without(self, feature: str) -> "CauseRule":
-        return CauseRule(tuple(x for x in self.conditions if x.feature != feature))
+        return self._replace(conditions=tuple(x for x in self.conditions if x.feature != feature))
+
+    def narrowed_by(self, condition: Condition) -> "CauseRule":
+        return self._replace(conditions=(*self.without(condition.feature).conditions, condition))
 
     def widened_to(self, other: "CauseRule") -> "CauseRule":
         """The least general generalisation: the narrowest rule that covers what either does."""
@@ -61,7 +67,7 @@ class CauseRule(NamedTuple):
             low = None if low is None or its_low is None else min(low, its_low)
             high = None if high is None or its_high is None else max(high, its_high)
             shared += [Condition(name, low, high)] * (low is not None or high is not None)
-        return CauseRule(tuple(shared))
+        return CauseRule(tuple(shared), signatures=self.signatures | other.signatures)
 
     @property
     def observable(self) -> "CauseRule":
@@ -99,7 +105,7 @@ def score(rule: CauseRule, examples: Examples) -> float:
 def learn_rule(examples: Examples, names: Sequence[str], start: CauseRule) -> CauseRule:
     """Narrow a rule by these features, to cover the most of what is wanted with high precision."""
     bins = {name: _Bins(name, examples, _THRESHOLDS) for name in names}
-    beam = [start, CauseRule((*start.conditions, Condition("unheeded", 1, None)))]
+    beam = [start, start.narrowed_by(Condition("unheeded", 1, None))]
     scores = {rule: score(rule, examples) for rule in beam}
     for _ in range(_MOST_CONDITIONS):
         found: dict[frozenset[str], tuple[float, CauseRule]] = {}
@@ -159,9 +165,7 @@ class _Bins:
         self._firsts = np.concatenate([[0], 2 * np.arange(len(edges)) + 1])
         self._ends = np.concatenate([[self._count], 2 * np.arange(len(edges)) + 2])
         is_bounded = np.arange(len(edges) + 1) > 0
-        self._kept = _KEPT_FOR_EACH_BOUND[name in PLAIN] ** np.add.outer(
-            is_bounded, is_bounded, dtype=int
-        )
+        self._kept = _KEPT_FOR_EACH_BOUND[name] ** np.add.outer(is_bounded, is_bounded, dtype=int)
         self._kept[(self._firsts[:, None] >= self._ends) | ~(is_bounded[:, None] | is_bounded)] = 0
 
     def narrowed(
@@ -182,8 +186,7 @@ class _Bins:
                 for old, new in zip(known[1:], condition[1:], strict=True)
             )
             condition = Condition(self._name, *ends)
-        longer = CauseRule((*rule.without(self._name).conditions, condition))
-        return float(scores[low, high] * _brevity(rule)), longer
+        return float(scores[low, high] * _brevity(rule)), rule.narrowed_by(condition)
 
 
 def _quality(wanted: np.ndarray, wrong: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -194,4 +197,4 @@ def _quality(wanted: np.ndarray, wrong: np.ndarray, right: np.ndarray) -> np.nda
 
 def _brevity(rule: CauseRule) -> float:
     bounded = (x.feature for x in rule.conditions for end in x[1:] if end is not None)
-    return math.prod(_KEPT_FOR_EACH_BOUND[name in PLAIN] for name in bounded if name not in _FREE)
+    return math.prod(_KEPT_FOR_EACH_BOUND[name] for name in bounded if name not in _FREE)
