@@ -19,6 +19,7 @@ from tether.driving.highway_env.source import env_source
 from tether.driving.lanegraph.attack import Takeover
 from tether.driving.lanegraph.scenario import EnvScenario
 from tether.driving.lanegraph.tactics import Tactic
+from tether.stresstest.own_env import stages
 from tether.stresstest.own_env.archive import FindingArchive
 from tether.stresstest.own_env.config import Setup
 from tether.stresstest.own_env.pool import env_workers
@@ -154,6 +155,32 @@ def test_a_run_keeps_to_its_steps_and_every_case_replays(undisturbed):
     assert counted["own_traffic"] == SMALL["episodes"] < sum(counted.values())
     assert sum(counted.values()) <= summary["funnel"]["episodes"]
     assert_cases_replay(undisturbed, "mine.py:speeds", "mine.py:make")
+
+
+@pytest.mark.parametrize("offenders", [0, 1, 2])
+def test_a_team_that_breaks_a_limit_in_its_evaluation_is_replaced(offenders, monkeypatch):
+    order = [(Tactic(gap=n / 10),) * 2 for n in range(3)] + ["random"]
+    attack, summary_of, played = Stages._attack, stages.cost_summary, []
+
+    def noted(self, team, seed):
+        played.append(team)
+        return attack(self, team, seed)
+
+    def costs(outcomes, limit):
+        evaluated = [team for team in played if team not in ("steady", "traffic")]
+        offends = bool(evaluated) and evaluated[-1] in order[:offenders]
+        return summary_of(outcomes, limit) | {"mean": 99.0 * offends}
+
+    monkeypatch.setattr(stages, "_FEWEST_TO_REPLACE", 2)
+    monkeypatch.setattr(stages, "cost_summary", costs)
+    monkeypatch.setattr(Stages, "_ranked", lambda *_: list(order))
+    monkeypatch.setattr(Stages, "_attack", noted)
+    summary = tether.stress("mine.py:speeds", workers=0, out="run", **SMALL | {"steps": 5}).summary
+    tuned = [team for team in dict.fromkeys(played) if isinstance(team, tuple)]
+    assert tuned == order[: min(offenders + 1, 2)]
+    assert summary["limits_met"] and summary["episodes"] == 2
+    assert any("that baseline's" in text for text in summary["warnings"]) == (offenders == 2)
+    assert read("run/attackers.json")["teams"][0][0]["gap"] == offenders / 10
 
 
 @pytest.mark.extensive

@@ -87,21 +87,6 @@ def test_a_team_that_keeps_its_limits_beats_those_that_just_miss_one():
     assert sum(chosen(truth, seed) == one for seed in range(20)) >= 19
 
 
-def test_when_the_finalists_offend_only_in_the_last_round_another_team_is_chosen():
-    teams = [(Tactic(gap=n / 20),) for n in range(12)]
-    lawful, rng = teams[-1], np.random.default_rng(0)
-
-    def play(playing, seeds):
-        for team in playing:
-            rate = 0.1 if isinstance(team, str) else 0.6 if team == lawful else 0.9
-            offends = seeds.stop > 300 and team != lawful and not isinstance(team, str)
-            for _ in seeds:
-                yield team, score(rng.random() < rate, cut_in=offends and rng.random() < 0.3)
-
-    best = ranked_on_new_seeds(list(map(Candidate, teams)), LIMITS, play, range(384), 2400)[0]
-    assert best == lawful or isinstance(best, str)
-
-
 def test_a_baseline_is_chosen_only_if_it_is_better():
     team = (Tactic(),)
     assert chosen({team: (0.1, 0, 0), "steady": (0.4, 0, 0)}, 0) == "steady"

@@ -18,7 +18,6 @@ Round = Callable[[Sequence[Entrant], range], Iterable[tuple[Entrant, EpisodeScor
 _ROUNDS = (1.0, 0.3), (0.4, 0.3), (0.2, 0.4)
 """The share of the teams that play in each, and its share of the episodes."""
 _FEWEST_SEEDS, _FEWEST_FOR_BASELINES = 3, 8
-_SECOND_CHANCES, _LIKELY = 2, 0.6
 
 
 def ranked_on_new_seeds(
@@ -50,26 +49,20 @@ def ranked_on_new_seeds(
         if (played := min(map(len, scores.values()), default=0)) < _FEWEST_SEEDS:
             return None
         records.update({x: records[x].after(limits, own[:played]) for x, own in scores.items()})
-        return by_standing(teams)
-
-    def by_standing(teams: list[Entrant]) -> list[Entrant]:
         return sorted(teams, key=lambda team: -records[team].standing)
 
-    last, last_seeds = list[Entrant](), seeds[:0]
     for size, count in zip(sizes, (int(scale * x) for x in wanted), strict=True):
         if not (result := ranked(order[:size], seeds[:count])):
             continue
-        order[:size], last, last_seeds = result, result, seeds[:count]
+        order[:size] = result
         beaten = [team for team in order if not isinstance(team, tuple)][1:]
         order, seeds = [team for team in order if team not in beaten], seeds[count:]
         if records[order[0]].failures < 0.5 and records[order[0]].chance_to_keep > 0.9:
             break
-    # The best teams may all turn out to offend. Others then play the last round too.
-    for _ in range(_SECOND_CHANCES):
-        if not last or records[order[0]].chance_to_keep >= _LIKELY:
-            break
-        others = by_standing([team for team in order if team not in last])
-        last += ranked(others[: sizes[-1]], last_seeds) or []
-        trusted = by_standing([x for x in order if x in last or not isinstance(x, tuple)])
-        order = [*trusted, *(team for team in order if team not in trusted)]
     return order
+
+
+def runners_up(order: Sequence[Entrant]) -> list[Entrant]:
+    """Who is evaluated if the best team breaks a limit: the next tuned one, and then a baseline."""
+    tuned = [team for team in order[1:] if isinstance(team, tuple)]
+    return [*tuned[:1], *(team for team in order[1:] if team not in tuned)][:2]

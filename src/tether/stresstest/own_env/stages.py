@@ -12,6 +12,7 @@ import numpy as np
 from rich.console import Console
 
 from tether.report.formatting import count
+from tether.spec.limits import CostSummary
 from tether.store.folder import ATTACKERS
 from tether.store.summary import EvaluationSummary
 from tether.stresstest.own_env.budget import StageBudget, StageProgress
@@ -22,14 +23,14 @@ from tether.stresstest.own_env.evaluation import OwnEpisode, cost_summary, team_
 from tether.stresstest.own_env.outcome import EpisodeOutcome
 from tether.stresstest.own_env.pool import EnvWorkers
 from tether.stresstest.own_env.search import IN_FLIGHT, SEARCH_SEEDS, Proposal
-from tether.stresstest.own_env.selection import Entrant, ranked_on_new_seeds
+from tether.stresstest.own_env.selection import Entrant, ranked_on_new_seeds, runners_up
 from tether.stresstest.own_env.worker import Baseline, EnvWorker
 from tether.stresstest.search.selection import within_limits
 from tether.training.loop import StopSignals
 
 _FEWEST_EPISODES, _MOST_EPISODES, _HURRIED_S = 4, 1000, 2.0
 _LOGGED_EPISODES, _TEAMS_KEPT = 20, 8
-_FINALISTS = 3
+_FINALISTS, _FEWEST_TO_REPLACE = 3, 50
 _TEAM_NAMES = {"trained": "tuned", "traffic": "none"}
 """As the report has them."""
 
@@ -279,36 +280,61 @@ class Stages:
         """The best team and the baselines, on the same seeds, which the search has never seen."""
         first = SEARCH_SEEDS[1] + int(np.random.default_rng([self._plan.seed, 1]).integers(2**29))
         self._teams = self._teams or self._ranked(first + 2**29)
-        best, tuned = self._teams[0], tuple(x for x in self._teams if isinstance(x, tuple))
-        with self._state.folder.writing():
-            write_stored(self._state.folder.path / ATTACKERS, BestTeams(tuned[:_TEAMS_KEPT]))
         played = self._evaluated
+        baselines: tuple[Baseline, ...] = get_args(Baseline)
 
         def figures() -> str:
             return ", ".join(
                 f"{len(own)} {_TEAM_NAMES.get(name, name)}" for name, own in played.items()
             )
 
-        names = None, *get_args(Baseline)
         with StageProgress(self._screen, "Evaluating on fresh episodes", figures) as progress:
-            for stage, baseline in enumerate(names):
-                name, team = baseline or "trained", baseline or best
-                if baseline == best:
+            for done in self._evaluate_best(first):
+                progress.show(done / (1 + len(baselines)))
+            for stage, name in enumerate(baselines, 1):
+                if name == self._teams[0]:
                     played[name] = played["trained"]
                     continue
-                outcomes = played.setdefault(name, [])
-                tactics = team if isinstance(team, tuple) else None
-                for outcome, done in self._episodes([team], first, name, len(outcomes)):
-                    with self._stops.held():
-                        self._state.archive.enter(outcome, name, tactics)
-                        outcomes.append(replace(outcome, episode=None))
-                    progress.show((stage + done) / len(names))
-        trained = played["trained"]
-        costs = {x.name: cost_summary(trained, x) for x in self._plan.setup.scenario.limits}
+                for done in self._evaluate(name, name, first):
+                    progress.show((stage + done) / (1 + len(baselines)))
         return {
-            **team_rates(trained),
-            "episodes": len(trained),
-            "costs": costs,
-            "limits_met": within_limits(costs),
-            "baselines": {name: team_rates(played[name]) for name in get_args(Baseline)},
+            **team_rates(played["trained"]),
+            "episodes": len(played["trained"]),
+            "costs": self._costs,
+            "limits_met": within_limits(self._costs),
+            "baselines": {name: team_rates(played[name]) for name in baselines},
         }
+
+    def _evaluate_best(self, first_seed: int) -> Iterator[float]:
+        """A team that breaks a limit here gives way to another, unless the time is fixed."""
+        plan, folder = self._plan, self._state.folder
+        has_time = plan.steps and (plan.minutes is None or plan.has_default_budget)
+        others = runners_up(self._teams) if has_time and not self.hurried else []
+        while True:
+            tuned = tuple(x for x in self._teams if isinstance(x, tuple))
+            with folder.writing():
+                write_stored(folder.path / ATTACKERS, BestTeams(tuned[:_TEAMS_KEPT]))
+            yield from self._evaluate("trained", self._teams[0], first_seed)
+            is_telling = len(self._evaluated["trained"]) >= _FEWEST_TO_REPLACE
+            if not (others and is_telling) or within_limits(self._costs):
+                return
+            with self._stops.held():
+                best, *rest = self._teams
+                self._teams = list(dict.fromkeys([others.pop(0), *rest, best]))
+                self._evaluated["trained"].clear()
+                self._state.archive.team_failures.clear()
+
+    def _evaluate(self, name: str, team: Entrant, first_seed: int) -> Iterator[float]:
+        """It yields the share that is done after each episode."""
+        outcomes = self._evaluated.setdefault(name, [])
+        tactics = team if isinstance(team, tuple) else None
+        for outcome, done in self._episodes([team], first_seed, name, len(outcomes)):
+            with self._stops.held():
+                self._state.archive.enter(outcome, name, tactics)
+                outcomes.append(replace(outcome, episode=None))
+            yield done
+
+    @property
+    def _costs(self) -> dict[str, CostSummary]:
+        limits = self._plan.setup.scenario.limits
+        return {x.name: cost_summary(self._evaluated["trained"], x) for x in limits}

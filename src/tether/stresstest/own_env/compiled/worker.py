@@ -167,8 +167,7 @@ class TwinWorker:
             return shrink_together([attack for attack, _ in findings], still_fail, seconds)
 
     def traces(self, attacks: Sequence[Attack]) -> list[Traced]:
-        with self._real.env.in_use():
-            rollout = self._play([x.seed for x in attacks], attacks, self._horizon)
+        rollout = self.rollout([x.seed for x in attacks], attacks, self._horizon)
         return [Traced.of(rollout.played(episode)) for episode in range(len(attacks))]
 
     def answers(self, showings: Showings) -> Answers:
