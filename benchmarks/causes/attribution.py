@@ -1,5 +1,6 @@
 """The true cause of a failure: the bugs without which it is no longer a valid failure."""
 
+import functools
 import json
 import random
 import tempfile
@@ -63,8 +64,9 @@ def fail_in_env(cases: list[dict], victim: str, in_twin: bool) -> list[bool]:
 def true_causes(run: Path, driver: Driver, victim: str, seed: int) -> list[dict]:
     """For each sampled case: its `line`, its `cause`, whether it `recurs`, and the bugs it `needs`.
 
-    They are played in the run's own simulator. A case that is no valid failure even with all the
-    bugs is put down to none of them.
+    `suffices` lists the bugs with which it recurs when all the others are switched off. The cases
+    are played in the run's own simulator. A case that is no valid failure even with all the bugs is
+    put down to none of them.
     """
     cases = sample(run, seed)
     if not cases:
@@ -72,19 +74,23 @@ def true_causes(run: Path, driver: Driver, victim: str, seed: int) -> list[dict]
     stored = [case for _, case in cases]
     in_twin = json.loads((run / "summary.json").read_text())["simulator"] == "compiled"
 
-    def fail(variant: str) -> list[bool]:
+    @functools.cache
+    def fail(bugs: frozenset[type]) -> list[bool]:
+        variant = victim + driver.ending_with(bugs)
         if driver.base.env:
             return fail_in_env(stored, variant, in_twin)
         return fail_on_straight_road(stored, variant)
 
-    recurs = fail(victim)
-    without = {bug.__name__: fail(f"{victim}Without{bug.__name__}") for bug in driver.bugs}
+    recurs = fail(every := frozenset(driver.bugs))
+    without = {bug.__name__: fail(every - {bug}) for bug in driver.bugs}
+    alone = {bug.__name__: fail(frozenset([bug])) for bug in driver.bugs}
     return [
         {
             "line": line,
             "cause": case["cause"],
             "recurs": recurs[n],
             "needs": [bug for bug, failed in without.items() if recurs[n] and not failed[n]],
+            "suffices": [bug for bug, failed in alone.items() if recurs[n] and failed[n]],
         }
         for n, (line, case) in enumerate(cases)
     ]

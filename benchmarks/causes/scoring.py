@@ -15,10 +15,13 @@ def failed_checks(result: dict) -> list[str]:
     return [name for name, check in checks.items() if not check["passed"]]
 
 
-def shares(record: dict, cause: str | None) -> dict[str, float]:
-    """For each bug, the share of a cause's cases that go when it is switched off."""
-    needs = [case["needs"] for case in record["cases"] if case["cause"] == cause]
-    return {bug: sum(bug in x for x in needs) / max(len(needs), 1) for bug in record["bugs"]}
+def shares(record: dict, cause: str | None, or_alone: bool = False) -> dict[str, float]:
+    """For each bug, the share of a cause's cases that go when it is switched off.
+
+    With `or_alone`, those also count that recur when only the other bugs are switched off.
+    """
+    own = [x["needs"] + x["suffices"] * or_alone for x in record["cases"] if x["cause"] == cause]
+    return {bug: sum(bug in x for x in own) / max(len(own), 1) for bug in record["bugs"]}
 
 
 def owner(by_bug: dict[str, float]) -> str | None:
@@ -32,6 +35,7 @@ class Score(NamedTuple):
 
     bugs: int
     with_a_cause: int
+    with_a_cause_or_alone: int
     purities: list[float]
     precisions: list[float]
     within_twice: bool
@@ -45,6 +49,7 @@ class Score(NamedTuple):
         return Score(
             len(bugs),
             len({owner(each) for each in by_cause} - {None}),
+            len({owner(shares(record, cause["id"], or_alone=True)) for cause in causes} - {None}),
             [max(each.values()) for each in by_cause],
             [cause["precision"] for cause in causes],
             len(causes) <= 2 * len(bugs),
@@ -54,15 +59,16 @@ class Score(NamedTuple):
 
     @staticmethod
     def total(scores: Iterable["Score"]) -> "Score":
-        bugs, own, purities, precisions, within, unexplained, time = zip(*scores, strict=True)
+        *counts, purities, precisions, within, unexplained, time = zip(*scores, strict=True)
         lists = (list(itertools.chain(*each)) for each in (purities, precisions))
-        return Score(sum(bugs), sum(own), *lists, all(within), max(unexplained), max(time))
+        return Score(*map(sum, counts), *lists, all(within), max(unexplained), max(time))
 
     def cells(self) -> list[object]:
         causes, least = len(self.purities), min(self.purities, default=None)
         return [
             self.bugs,
             f"{self.with_a_cause} ({self.with_a_cause / self.bugs:.0%})",
+            self.with_a_cause_or_alone,
             f"{causes} of {2 * self.bugs}" + ("" if self.within_twice else ", too many"),
             f"{sum(purity >= PURE for purity in self.purities)} of {causes}",
             figure(least),
@@ -85,8 +91,9 @@ def driver_table(records: list[dict], seconds: dict[str, float]) -> str:
     scores = {x["driver"]: Score.of(x, seconds[x["driver"]]) for x in records}
     scores["All, or the worst"] = Score.total(scores.values())
     header = (
-        "Driver", "Bugs", "With a cause of their own", "Causes, of those allowed", "Pure causes",
-        "Least purity", "Least precision", "Unexplained", "Causes' share of the time",
+        "Driver", "Bugs", "With a cause of their own", "Counting cases that it causes alone",
+        "Causes, of those allowed", "Pure causes", "Least purity", "Least precision",
+        "Unexplained", "Causes' share of the time",
     )  # fmt: skip
     return table(header, ([name, *score.cells()] for name, score in scores.items()))
 

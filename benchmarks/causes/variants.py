@@ -84,15 +84,23 @@ class Driver:
             "NewBug": (self.new_bug,),
         }
 
-    def classes(self, module: str) -> dict[str, type]:
-        """Every variant by its name: the gate's, and those without and with only each bug."""
+    def variants(self) -> dict[str, tuple[type, ...]]:
+        """The gate's, and those without and with only each bug."""
         variants = self.gated()
         for bug in self.bugs:
             variants[f"Without{bug.__name__}"] = tuple(x for x in self.bugs if x is not bug)
             variants[f"Only{bug.__name__}"] = (bug,)
+        return variants
+
+    def ending_with(self, bugs: frozenset[type]) -> str:
+        """The end of the name of a variant that has just these."""
+        return next(end for end, mixed in self.variants().items() if set(mixed) == bugs)
+
+    def classes(self, module: str) -> dict[str, type]:
+        """Every variant by its name."""
         return {
             self.name + end: type(self.name + end, (*mixed, self.base), {"__module__": module})
-            for end, mixed in variants.items()
+            for end, mixed in self.variants().items()
         }
 
 

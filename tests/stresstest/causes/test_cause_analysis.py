@@ -14,7 +14,7 @@ from tether.stresstest.causes.analysis import CauseAnalysis, Evidence
 from tether.stresstest.causes.discovery import Effort
 from tether.stresstest.causes.features import COLUMNS, FEATURES
 from tether.stresstest.causes.locating import encounters, locate
-from tether.stresstest.causes.probing import Probes, Signature
+from tether.stresstest.causes.probing import MistakeSignature, Probes
 from tether.stresstest.causes.situations import TraceTable
 from tether.stresstest.causes.stored import matched, read_rule
 from tether.stresstest.causes.variations import worth_probing
@@ -67,7 +67,7 @@ def test_a_mistake_needs_memory_only_if_the_victim_does_right_without_its_past()
     table, prober = TraceTable(failures(*bugs)[1]), prober_of(follower(*bugs))
     probes = Probes(table, prober, history=int(table.decision.max()) + 1)
     mistakes = locate(table, prober.handling).signed(probes)
-    needs_memory = mistakes.signature & Signature.NEEDS_MEMORY > 0
+    needs_memory = mistakes.signature & MistakeSignature.NEEDS_MEMORY > 0
     slower = mistakes.features[:, COLUMNS["slower_m_s"]]
     assert needs_memory[slower < 6.8].mean() == 1
     # It may still brake for a third car.

@@ -1,6 +1,6 @@
 """Sequential covering: each rule explains mistakes that those before it do not.
 
-Rules are learned for the mistakes of one `Signature` at a time, and then merged where they agree.
+Rules are learned for one `MistakeSignature` at a time, and then merged where they agree.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import numpy as np
 from tether.stresstest.causes.features import COLUMNS, FEATURES
 from tether.stresstest.causes.forecast import Mistake
 from tether.stresstest.causes.locating import Mistakes
-from tether.stresstest.causes.probing import Probed, Signature
+from tether.stresstest.causes.probing import MistakeSignature, Probed
 from tether.stresstest.causes.rules import CauseRule, Condition, Examples, learn_rule, narrowed_once
 
 LEAST_PRECISION, _ROUGH, _PRECISE, _SHARP = 0.6, 0.72, 0.87, 0.96
@@ -75,7 +75,7 @@ class Covering:
         A mistake that needs memory is against a cause that needs none. One that needs none may
         hide a cause that does, and is neither.
         """
-        remembered = self._probed.signature >= Signature.NEEDS_MEMORY
+        remembered = self._probed.signature >= MistakeSignature.NEEDS_MEMORY
         erred = self._probed.mistake != Mistake.NONE
         if _needs_memory(rule):
             return remembered, ~erred
@@ -187,7 +187,7 @@ def _task(rule: CauseRule) -> list[Condition]:
 
 
 def _needs_memory(rule: CauseRule) -> bool:
-    return max(rule.signatures) >= Signature.NEEDS_MEMORY
+    return max(rule.signatures) >= MistakeSignature.NEEDS_MEMORY
 
 
 def _is_clearly_right(outcomes: np.ndarray) -> bool:

@@ -64,7 +64,7 @@ class Prober(Protocol):
     def answers(self, showings: Showings) -> Answers: ...
 
 
-class Signature(enum.IntFlag):
+class MistakeSignature(enum.IntFlag):
     """What a mistake is, and what it depends on. Two that differ in this seldom share a cause."""
 
     CHANGES_LANE = 1
@@ -168,14 +168,14 @@ class Probes:
         return Probed(kept, features, mistakes, signatures, sides, intents.acceleration, index)
 
     def signatures(self, situations: Situations, mistakes: np.ndarray) -> np.ndarray:
-        """The `Signature` of each `Mistake`. Only a victim with a memory is asked anything."""
-        found = np.where(mistakes == Mistake.CHANGES_LANE, Signature.CHANGES_LANE, 0)
+        """The `MistakeSignature` of each. Only a victim with a memory is asked anything."""
+        found = np.where(mistakes == Mistake.CHANGES_LANE, MistakeSignature.CHANGES_LANE, 0)
         if self.history > 1:
             rows = np.flatnonzero(mistakes != Mistake.NONE)
             forgotten = situations.take(rows)._replace(forgotten=np.ones(len(rows), bool))
             forecast = Forecast(self._table, forgotten, self._prober.handling)
             is_right = forecast.mistakes(self._intents(forgotten)[0]) == Mistake.NONE
-            found[rows[is_right]] |= Signature.NEEDS_MEMORY
+            found[rows[is_right]] |= MistakeSignature.NEEDS_MEMORY
         return found
 
     @property
