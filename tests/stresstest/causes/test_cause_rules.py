@@ -6,7 +6,7 @@ import pytest
 from tether.errors import InputError
 from tether.stresstest.causes.features import COLUMNS, FEATURES, in_words
 from tether.stresstest.causes.rules import CauseRule, Condition, Examples, learn_rule
-from tether.stresstest.causes.stored import read_rule, stored_rule
+from tether.stresstest.causes.stored import read_rule, rule_as_described, stored_rule
 
 NAMES = [name for name, feature in FEATURES.items() if feature.label]
 
@@ -78,3 +78,9 @@ def test_a_stored_rule_is_read_back_and_a_damaged_one_is_refused():
         read_rule([{"feature": "ahed_m", "low": 1}])
     with pytest.raises(InputError, match="rule"):
         read_rule([{"feature": "ahead_m", "low": "near"}])
+
+
+@pytest.mark.parametrize(("worst_cases", "holds"), [([0, 0, 1], False), ([0, 1, 1], True)])
+def test_a_broad_rule_covers_the_worst_case_only_if_its_mistakes_were_such(worst_cases, holds):
+    cause = {"rule": [], "examples": [{"worst_case": x} for x in worst_cases]}
+    assert rule_as_described(cause).is_of_worst_case == holds

@@ -7,7 +7,7 @@ import numpy as np
 from tether.errors import located, unknown
 from tether.settings import convert
 from tether.store.summary import CauseFigures, StoredCondition
-from tether.stresstest.causes.features import FEATURES
+from tether.stresstest.causes.features import COLUMNS, FEATURES
 from tether.stresstest.causes.rules import CauseRule, Condition
 
 _LEAST_OVERLAP = 0.5
@@ -38,6 +38,14 @@ def read_rule(stored: object) -> CauseRule:
     return CauseRule(tuple(conditions))
 
 
+def rule_as_described(cause: Mapping[str, object]) -> CauseRule:
+    """A cause's rule. It holds for another car's worst move only if its description says so."""
+    rule, worst_case = read_rule(cause.get("rule")), _examples(cause)[:, COLUMNS["worst_case"]]
+    if len(worst_case) and worst_case.mean() <= 0.5 and rule.without("worst_case") == rule:
+        return rule.narrowed_by(Condition("worst_case", None, 0))
+    return rule
+
+
 def matched(runs: Sequence[Sequence[CauseFigures]]) -> list[list[CauseFigures | None]]:
     """A row for each distinct cause, with its entry in each run that has it.
 
@@ -65,7 +73,12 @@ def _overlap(one: CauseFigures, another: CauseFigures) -> float:
 
 
 def _covered(cause: CauseFigures, by: CauseFigures) -> float:
+    examples = _examples(cause)
+    return float(read_rule(by.get("rule")).covers(examples).mean()) if len(examples) else 0.0
+
+
+def _examples(cause: Mapping[str, object]) -> np.ndarray:
     with located("examples"):
-        examples = convert(cause.get("examples"), tuple[Mapping[str, float], ...])
-    table = np.array([[x.get(name, np.nan) for name in FEATURES] for x in examples])
-    return float(read_rule(by.get("rule")).covers(table).mean()) if examples else 0.0
+        examples = convert(cause.get("examples", ()), tuple[Mapping[str, float], ...])
+    rows = [[x.get(name, np.nan) for name in FEATURES] for x in examples]
+    return np.reshape(rows, (len(rows), len(FEATURES)))

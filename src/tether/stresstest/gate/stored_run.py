@@ -15,7 +15,7 @@ from tether.store.summary import FORMAT
 from tether.stresstest.cases.case_file import read_entries
 from tether.stresstest.cases.completeness import missing_evidence
 from tether.stresstest.causes.rules import CauseRule
-from tether.stresstest.causes.stored import read_rule
+from tether.stresstest.causes.stored import rule_as_described
 from tether.stresstest.gate.bench import Case, KnownFailure
 from tether.stresstest.own_env.search import Tactics
 
@@ -114,7 +114,7 @@ class StoredRun:
         with located("causes"):
             for cause in convert(summary.get("causes", ()), _Objects):
                 name, words = _text(cause, "id"), _text(cause, "description")
-                groups.append(FailureGroup(name, "cause", words, read_rule(cause.get("rule")), []))
+                groups.append(FailureGroup(name, "cause", words, rule_as_described(cause), []))
         with located("kinds"):
             for kind in () if groups or count else convert(summary.get("kinds", ()), _Objects):
                 name, words = _text(kind, "kind"), _text(kind, "description")
