@@ -6,6 +6,7 @@ import shlex
 import shutil
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -18,9 +19,11 @@ from tether.errors import InputError
 from tether.stresstest.episodes.attacker_policies import scripted
 from tether.stresstest.episodes.concrete_scenario import stacked
 from tether.stresstest.episodes.runner import EpisodeRunner, Histories
-from tether.stresstest.gate.bench import Drive
+from tether.stresstest.gate.bench import Drive, KnownFailure, TrialOutcome
 from tether.stresstest.gate.progress import check_progress
+from tether.stresstest.gate.recurrence import check_groups
 from tether.stresstest.gate.settings import GateSettings
+from tether.stresstest.gate.stored_run import FailureGroup
 from tether.stresstest.victims import load_victim
 
 from support.cases import read_cases
@@ -69,6 +72,19 @@ def edit(name, change):
 
 def verdicts(result):
     return {cause["id"]: cause["verdict"] for cause in result.summary["causes"]}
+
+
+@pytest.mark.parametrize(("fails_from", "verdict"), [(10, "gone"), (7, "still there")])
+def test_a_crash_counts_only_if_it_recurs_with_a_second_more_to_act(fails_from, verdict):
+    def play(trials):
+        failed = (len(trial.history) >= fails_from for trial in trials)
+        return [TrialOutcome(12, True, None, each, 0.0, (), None) for each in failed]
+
+    bench = SimpleNamespace(play=play, decision_s=0.5, handling=None)
+    known = KnownFailure(None, 1, 12, None, (IDLE,) * 12, 10, None)
+    group = FailureGroup("unexplained", "unexplained", "", None, [known])
+    (check,) = check_groups(bench, [group], GateSettings(episodes=64))
+    assert check["verdict"] == verdict and check["excused"] > 0
 
 
 def test_a_sound_driver_passes_and_leaves_the_run_as_it_was(capsys):

@@ -36,7 +36,7 @@ class CauseCheck(GateCheck):
     encounters: int
     failures: int
     excused: int
-    """Valid failures in which the new policy made no mistake after the hand-over."""
+    """Valid failures that came of where the old policy had left the new one."""
     failure_rate: float | None
     example: Recurrence | None
 

@@ -15,7 +15,7 @@ from tether.stresstest.gate.bench import Bench, Case, Trial, TrialOutcome
 from tether.stresstest.gate.settings import GateSettings
 from tether.stresstest.gate.stored_run import FailureGroup
 
-_LONGEST_LEAD_S, _AFTER_THE_CRASH_S = 3.0, 3.0
+_LONGEST_LEAD_S, _AFTER_THE_CRASH_S, _SETTLING_S = 3.0, 3.0, 1.0
 _FROM_THE_START = {True: 0.1, False: 0.3}
 """The share of the trials that have no history, by whether their group has a rule."""
 
@@ -59,8 +59,9 @@ def check_groups(
     origins = [number for number, own in enumerate(played) for x in own if x.outcome.failed]
     failed = [x for own in played for x in own if x.outcome.failed]
     covered, is_own = [_covered(bench, x, failed)[1] for x in groups], _own_doing(bench, failed)
+    is_inherited = _inherited(bench, failed)
     for row, (origin, failure) in enumerate(zip(origins, failed, strict=True)):
-        if not (is_own[row] or any(each[row] for each in covered)):
+        if is_inherited[row] or not (is_own[row] or any(each[row] for each in covered)):
             tallies[origin].excused += 1
             continue
         cause = next((x for x in (origin, *range(len(groups))) if covered[x][row]), origin)
@@ -113,6 +114,21 @@ def _own_doing(bench: Bench[Case], failed: Sequence[_Played[Case]]) -> np.ndarra
     return np.asarray((hand_over == 0) | np.isin(np.arange(len(failed)), mistakes.trace[later]))
 
 
+def _inherited(bench: Bench[Case], failed: Sequence[_Played[Case]]) -> np.ndarray:
+    """Whether each failure is gone if the new policy takes over a little earlier.
+
+    A sound driver may go on where it believes that it can no longer stop, as at a junction that
+    the old policy came to too fast.
+    """
+    earlier = math.ceil(_SETTLING_S / bench.decision_s)
+    rows = [row for row, (trial, _) in enumerate(failed) if trial.history]
+    trials = [failed[row].trial for row in rows]
+    outcomes = bench.play([x._replace(history=x.history[:-earlier], traced=False) for x in trials])
+    is_gone = np.zeros(len(failed), bool)
+    is_gone[rows] = [not outcome.failed for outcome in outcomes]
+    return is_gone
+
+
 def _encounters(
     bench: Bench[Case], group: FailureGroup[Case], played: Sequence[_Played[Case]]
 ) -> int:
@@ -148,7 +164,7 @@ def _verdict(
     )
     if tally.excused:
         crashes = count(tally.excused, "crash", "crashes")
-        evidence += f" Not counted: {crashes} with no mistake after the hand-over."
+        evidence += f" Not counted: {crashes} that came of where the old policy had left it."
     if failures:
         trial, outcome = failures[0]
         times = (round(x * decision_s, 6) for x in (len(trial.history), outcome.decisions))
