@@ -12,4 +12,4 @@ CASES = Path(__file__).parents[2] / "data" / "faults" / "careful-at-the-intersec
 @pytest.mark.extensive
 def test_careful_takes_no_gap_that_another_car_can_close():
     results = tether.replay(CASES)
-    assert [result["verdicts"]["at_fault"] for result in results] == [False] * 3
+    assert [result["verdicts"]["at_fault"] for result in results] == [False] * 4

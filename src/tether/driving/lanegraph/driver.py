@@ -16,7 +16,7 @@ from tether.driving.lanegraph.scene import Meeting, Placed, Scene
 ACCELERATION = 4.0
 COMFORTABLE_BRAKING, _BRAKING_RESERVE = 4.0, 0.5
 STANDSTILL_GAP_M, STOP_LINE_GAP_M, SIDE_GAP_M = 2.0, 1.0, 0.6
-NEXT_LANE_M = 6.0
+NEXT_LANE_M, _WELL_PAST_M = 6.0, 5.0
 CENTRED_M, LEAST_LANE_CHANGE_M_S, LANE_ENTRY_S = 0.7, 3.0, (0.0, 0.5, 1.0)
 OTHERS_ACCELERATION, ALIGNED = 1.5, 0.7
 
@@ -239,7 +239,8 @@ class Driver:
     ) -> bool:
         """Whether the other car will have left the zone in time, or cannot reach it in time."""
         entry_s, exit_s = (time_to(max(x, 0), speed, *pace) for x in (zone.own_in, zone.own_out))
-        is_gone = zone.other_out < 0.9 * scene.bodies[zone.other].speed * entry_s
+        # A slow car that has only just left the zone would still make this one brake in it.
+        is_gone = zone.other_out + _WELL_PAST_M < 0.9 * scene.bodies[zone.other].speed * entry_s
         return is_gone or exit_s + self.reserve_s < soonest_arrival_s(scene, zone)
 
     def _has_room(self, scene: Scene, car: int, meeting: Meeting) -> bool:
