@@ -47,6 +47,7 @@ nav:
       - guides/stress-testing.md
       - guides/policies.md
       - guides/gate.md
+      - guides/hardening.md
       - guides/cases.md
       - guides/straight-road.md
       - guides/environments.md

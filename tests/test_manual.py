@@ -111,7 +111,7 @@ def run_command(words, later, finish_env_run):
     if any(getattr(options, name, None) for name in ("ray", "coordinator", "devices")):
         assert not settings
         return
-    trains = options.command in ("train", "stress", "campaign", "resume", "gate")
+    trains = options.command in ("train", "stress", "campaign", "resume", "gate", "harden")
     is_read = getattr(options, "out", None) and options.out in later
     if not trains or (is_read and not getattr(options, "env", None)):
         few = ["--episodes", "20"] * (options.command in ("stress", "eval"))

@@ -14,10 +14,14 @@ if TYPE_CHECKING:
     from tether import spec as spec
     from tether.exports.make import make as make
     from tether.exports.onnx.writer import export_onnx as export_onnx
+    from tether.hardening.api import HardenResult as HardenResult
+    from tether.hardening.api import harden as harden
+    from tether.hardening.attacked import attacked as attacked
     from tether.plots import plot as plot
     from tether.policies.trained import TrainedPolicy as TrainedPolicy
     from tether.policies.trained import load as load
     from tether.store.gate_summary import GateSummary as GateSummary
+    from tether.store.harden_summary import HardenSummary as HardenSummary
     from tether.store.summary import CampaignSummary as CampaignSummary
     from tether.store.summary import ReplayedCase as ReplayedCase
     from tether.store.summary import StressSummary as StressSummary
@@ -41,11 +45,14 @@ _HOMES = {
     "EvaluationResult": "training.evaluation.api",
     "GateResult": "stresstest.gate.results",
     "GateSummary": "store.gate_summary",
+    "HardenResult": "hardening.api",
+    "HardenSummary": "store.harden_summary",
     "ReplayedCase": "store.summary",
     "Run": "training.experiment",
     "StressResult": "stresstest.api",
     "StressSummary": "store.summary",
     "TrainedPolicy": "policies.trained",
+    "attacked": "hardening.attacked",
     "campaign": "stresstest.campaign.api",
     "check": "training.tasks.checking",
     "compare": "stresstest.compare",
@@ -53,6 +60,7 @@ _HOMES = {
     "export": "stresstest.export",
     "export_onnx": "exports.onnx.writer",
     "gate": "stresstest.gate.api",
+    "harden": "hardening.api",
     "load": "policies.trained",
     "make": "exports.make",
     "plot": "plots",

@@ -19,6 +19,7 @@ BAD_INPUT, INTERRUPTED = 2, 130
 _DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _HOW_TO_RESUME = dict.fromkeys(("train", "resume"), " `tether resume` goes on from there.") | {
     "stress": " The same command with --resume and --out goes on from there.",
+    "harden": " The same command with --resume and --out goes on from there.",
     "campaign": " The same command with its --out goes on from there.",
 }
 

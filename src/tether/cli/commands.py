@@ -11,12 +11,13 @@ from typing import Any, TextIO, TypeVar
 
 import tether
 from tether.algorithms.presets import PRESETS, find_algorithm
-from tether.cli import gate_output, stress_output, training_output
+from tether.cli import gate_output, harden_output, stress_output, training_output
 from tether.cli.exit_guard import time_limit
 from tether.cli.parser import COMMANDS, JSON_FLAG, Destination
 from tether.cli.setting_flags import describe_settings, parse_settings
 from tether.cli.tuning import tuned_for_the_simulator
 from tether.errors import InputError, located, usable_path
+from tether.hardening.api import harden
 from tether.settings import Positive, convert, to_data
 from tether.store.folder import is_env_run
 from tether.stresstest.api import stress
@@ -127,6 +128,13 @@ def run_gate(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
     data = {**result.summary, "path": str(result.path)}
     _finish(options, out, gate_output.show_gate, result, data)
     return int(not result.passed)
+
+
+def run_harden(options: Namespace, extra: Sequence[str], out: TextIO) -> int:
+    with time_limit(_timeout_s(options)):
+        result = harden(**_arguments(options))
+    data = {**result.summary, "path": str(result.path)}
+    return _finish(options, out, harden_output.show_hardening, result, data)
 
 
 def run_compare(options: Namespace, extra: Sequence[str], out: TextIO) -> int:

@@ -282,6 +282,33 @@ COMMANDS = {
         ],
         "The exit status is 0 if every check passes, and 1 if one fails.",
     ),
+    "harden": Command(
+        "retrain a driving policy under a limit on its faults, and test it against new attackers",
+        [
+            "model.zip --env highway-fast-v0 --highway-config config.json --out runs/hard",
+            "model.zip --env roundabout-v0 --max-fault-rate 0.01 --minutes 60 --out runs/hard",
+        ],
+        [
+            Flag("victim", "VICTIM", "a Stable-Baselines3 .zip, which is only read"),
+            Flag("--env", "ENV", f"its own environment (default: highway-fast-v0): {_ENV_FORMS}"),
+            _HIGHWAY_CONFIG,
+            Flag("--scenario", help="default, or a file as for a stress test with --env"),
+            Flag("--attackers", "N", "how many of its cars attack (default: up to 3)"),
+            Flag("--max-fault-rate", "RATE", "the limit under each attack (default: 0.05)"),
+            Flag("--min-return", "SHARE", "of its return, that it must keep (default: 0.8)"),
+            Flag("--minutes", "M", "for the whole run (default: 20, unless --steps is given)"),
+            Flag("--steps", "N", "decisions to train for; the tests take as many in all"),
+            Flag("--episodes", "N", "for each rate (default: as many as there is time for)"),
+            _SEED,
+            Flag("--out", "DIR", "the run folder (default: a new one under runs/)"),
+            _switch("--resume", "go on with the run in DIR, if there is one"),
+            _OVERWRITE,
+            Flag("--workers", "N", "processes that play episodes (default: one a core)"),
+            _WORKER_TIMEOUT,
+            _QUIET,
+        ],
+        "The exit status is 0 whether or not the goal was met. `goal_met` in summary.json says.",
+    ),
     "replay": Command(
         "replay stored cases, and fail if the victim is at fault in any",
         [

@@ -14,7 +14,15 @@ import jinja2
 from markupsafe import Markup
 
 from tether.driving.trajectory import Trajectory
-from tether.report import cause_figures, causes, formatting, own_env, stills, trajectory_json
+from tether.report import (
+    cause_figures,
+    causes,
+    formatting,
+    hardening,
+    own_env,
+    stills,
+    trajectory_json,
+)
 from tether.report.cards import Card, findings, fit_cards, make_cards
 from tether.report.curves import learning_plots, sweep_plot
 from tether.report.headline import campaign_headline, overall_verdict
@@ -22,6 +30,7 @@ from tether.report.rates import episodes_of, in_own_env, teams, worst_rate
 
 if TYPE_CHECKING:  # Importing `tether.store` loads JAX.
     from tether.store.gate_summary import GateSummary
+    from tether.store.harden_summary import HardenSummary
     from tether.store.summary import CampaignSummary, StressSummary
 
 MOST_BYTES = 5_000_000
@@ -116,6 +125,18 @@ def render_campaign(summary: CampaignSummary) -> str:
 def render_gate(summary: GateSummary) -> str:
     """The HTML of a gate's report, from what its gate.json holds."""
     return _render("gate.html", **summary, **_assets(with_script=False))
+
+
+def render_hardening(summary: HardenSummary) -> str:
+    """The HTML of a hardening run's report, from what its summary.json holds."""
+    return _render(
+        "hardening.html",
+        **summary,
+        **_assets(with_script=False),
+        attack_names=hardening.ATTACK_NAMES,
+        own_rows=list(hardening.own_traffic_rows(summary)),
+        trade_off=hardening.candidates_plot(summary),
+    )
 
 
 def _render(template: str, **context: object) -> str:

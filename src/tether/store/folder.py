@@ -26,8 +26,8 @@ SEARCH_CHECKPOINT, ATTACKERS = "search.json", "attackers.json"
 ALL_CHECKPOINTS = *CHECKPOINTS, SEARCH_CHECKPOINT
 SUMMARY, CASES, FINDINGS, REPORT = "summary.json", "cases.jsonl", "findings.jsonl", "report.html"
 SWEEP, SCRATCH, DAMAGED, CAMPAIGN = "sweep", ".partial", "resume.damaged", "campaign.json"
-STRESS_TASK = "stress"
-"""The `task` in the config of a stress test."""
+STRESS_TASK, HARDEN_TASK = "stress", "harden"
+"""The `task` in the config of a stress test, and in that of a hardening run."""
 
 
 class RunKind(NamedTuple):
@@ -46,7 +46,7 @@ OTHER_RUNS = {
         "Repeat its command, with --resume.",
         "Its summary.json holds the evaluation.",
         ("victim", "env", "from_run"),
-    )
+    ),
 }
 """By the `task` in their config."""
 _CHILD_MARK, _LOCK = ".sweep-level", ".lock"
@@ -100,6 +100,16 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
         folder._is_child = True
         return folder
 
+    def reserved(self, name: str) -> Path:
+        """The place for a child run that another command writes. It is overwritten with this."""
+        with self.writing():
+            (path := self.path / name).mkdir(exist_ok=True)
+            if is_vacant(path):
+                (path / _CHILD_MARK).touch()
+        if not (path / _CHILD_MARK).exists():
+            raise InputError(f"{path} holds other files. Move it, or choose another --out.")
+        return path
+
     def replaces(self, run: Path) -> bool:
         """Whether opening this folder may remove that run."""
         return run.resolve() in [path.resolve() for path in (self.path, *_child_runs(self.path))]
@@ -120,8 +130,8 @@ class RunFolder(contextlib.AbstractContextManager["RunFolder"]):
                 "Choose another --out."
             )
         if not self._overwrite and not is_vacant(self.path):
-            is_stress = _run_config(self.path).get("task") == STRESS_TASK
-            how = "its own command and --resume" if is_stress else "`tether resume`"
+            is_other = _run_config(self.path).get("task") in (STRESS_TASK, HARDEN_TASK)
+            how = "its own command and --resume" if is_other else "`tether resume`"
             resume = f", or go on with {how}" if has_checkpoint(self.path) else ""
             raise InputError(
                 f"{self.path} is not empty. Choose another --out, or add --overwrite{resume}."
@@ -185,6 +195,10 @@ def is_env_config(config: Mapping[str, object]) -> bool:
 
 def is_env_run(run: Path) -> bool:
     return _run_config(run).get("task") == STRESS_TASK and is_env_config(_run_config(run))
+
+
+def is_hardening_run(run: Path) -> bool:
+    return _run_config(run).get("task") == HARDEN_TASK
 
 
 def is_vacant(folder: Path) -> bool:

@@ -36,7 +36,14 @@ from tether.settings.input_limits import UPDATES
 from tether.spec import Limit
 from tether.store import check_format
 from tether.store.files import read_stored_json
-from tether.store.folder import CAMPAIGN, CONFIG, OTHER_RUNS, is_env_config, is_env_run
+from tether.store.folder import (
+    CAMPAIGN,
+    CONFIG,
+    OTHER_RUNS,
+    is_env_config,
+    is_env_run,
+    is_hardening_run,
+)
 from tether.user_code.references import absolute_name, relative_name
 
 FORMAT = 1
@@ -272,6 +279,11 @@ def read_config(folder: Path) -> Config:
         raise InputError(f"{folder} is a campaign. To go on with it, repeat its command.")
     if not path.is_file():
         raise InputError(f"{folder} has no {CONFIG}. Give the folder of a run of `tether train`.")
+    if is_hardening_run(folder):
+        raise InputError(
+            f"{folder} is a hardening run, whose policy is hardened.zip. To go on with it, repeat "
+            "its command, with --resume."
+        )
     if is_env_run(folder):
         raise InputError(
             f"{folder} is a stress test in a highway-env environment, which trains no policy. "

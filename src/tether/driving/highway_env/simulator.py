@@ -120,13 +120,14 @@ class LiveEpisode:
 class HighwayEnvSimulator:
     """One environment and one victim: a policy, or the name of a built-in driver.
 
-    `on_decision` is called before each decision, so that a caller can tell slow from stuck.
+    With None for a victim, the caller steps the episodes that it `begin`s. `on_decision` is called
+    before each decision, so that a caller can tell slow from stuck.
     """
 
     def __init__(
         self,
         env: OpenEnv,
-        victim: EpisodePolicy | str,
+        victim: EpisodePolicy | str | None,
         scenario: EnvScenario,
         on_decision: Callable[[], None] = lambda: None,
     ) -> None:
@@ -175,7 +176,7 @@ class HighwayEnvSimulator:
         actions, choices, observations = list[object](), list[str](), list[object]()
         rewards, speeds, ended = list[float](), list[float](), False
         with self.env.in_use():
-            live, observation, info = self._begin(seed, team, decisions is not None, bool(history))
+            live, observation, info = self.begin(seed, team, decisions is not None, bool(history))
             if policy:
                 policy.reset()
             for _ in range(decisions or math.ceil(longest_s / self.decision_s)):
@@ -212,7 +213,7 @@ class HighwayEnvSimulator:
         """The traffic before each decision of an episode, played again inside `env.in_use()`."""
         team = RecordedTeam(self.scenario, played.attack)
         given = sum(action is not None for action in played.actions)
-        live, observation, info = self._begin(played.attack.seed, team, True, bool(given))
+        live, observation, info = self.begin(played.attack.seed, team, True, bool(given))
         policy = None if isinstance(self.victim, str) else self.victim
         if policy:
             policy.reset()
@@ -224,9 +225,10 @@ class HighwayEnvSimulator:
                 policy.act(observation, info)
             observation, _, _, info = self._step(live, action)
 
-    def _begin(
+    def begin(
         self, seed: int, team: AttackerTeam | None, fast: bool, has_history: bool
     ) -> tuple[LiveEpisode, object, dict[str, object]]:
+        """An episode, with its first observation and `info`. It goes inside `env.in_use()`."""
         core = self.env.core
         observation, info = self.env.wrapped.reset(seed=seed)
         ego_speed = top_speed_of(core.vehicle)

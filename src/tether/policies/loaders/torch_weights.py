@@ -1,4 +1,4 @@
-"""Read a PyTorch state dictionary as NumPy arrays, without PyTorch and without running the file.
+"""Read and change a PyTorch state dictionary, without PyTorch and without running the file.
 
 The file is a zip of raw arrays and one pickle that describes them. Only the few names below are
 resolved, each to a harmless stand-in; any other stops the reading.
@@ -10,6 +10,7 @@ import operator
 import pickle
 import pickletools
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
@@ -42,12 +43,21 @@ def read_state_dict(content: bytes, role: str) -> dict[str, np.ndarray]:
     return dict(weights)
 
 
+def with_weights(content: bytes, weights: Mapping[str, np.ndarray], role: str) -> bytes:
+    """The same state dictionary, with other values in those of its arrays that `weights` names."""
+    with Archive(io.BytesIO(content), role) as archive:
+        unpickler = _WeightsUnpickler(archive)
+        for name, array in unpickler.load().items():  # Each is a view of a storage.
+            array[...] = weights.get(name, array)
+        return archive.with_members(unpickler.storages)
+
+
 class _WeightsUnpickler(pickle.Unpickler):
     def __init__(self, archive: "Archive") -> None:
         (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
         _check_references(content := archive.unpack(name, MIB))
         super().__init__(io.BytesIO(content))
-        self._storages, self._used = dict[str, bytes](), 0
+        self.storages, self._used = dict[str, bytearray](), 0
         self._archive, self._folder = archive, name.removesuffix("data.pkl")
 
     def find_class(self, module: str, name: str) -> object:
@@ -66,9 +76,9 @@ class _WeightsUnpickler(pickle.Unpickler):
 
     def persistent_load(self, pid: tuple[str, ...]) -> np.ndarray:
         _, storage, key, *_ = pid
-        if key not in self._storages:
-            self._storages[key] = self._archive.unpack(f"{self._folder}data/{key}")
-        return np.frombuffer(self._storages[key], _STORAGES[storage])
+        if (member := f"{self._folder}data/{key}") not in self.storages:
+            self.storages[member] = bytearray(self._archive.unpack(member))
+        return np.frombuffer(self.storages[member], _STORAGES[storage])
 
     def _tensor(
         self, storage: np.ndarray, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
@@ -120,3 +130,11 @@ class Archive(zipfile.ZipFile):
         self._left -= member.file_size
         with self.open(member) as file:
             return file.read(member.file_size + 1)
+
+    def with_members(self, changed: Mapping[str, bytes | bytearray]) -> bytes:
+        """A copy of the whole file, in which these members have other contents."""
+        with zipfile.ZipFile(written := io.BytesIO(), "w") as copy:
+            for name in self.namelist():
+                content = changed[name] if name in changed else self.unpack(name)
+                copy.writestr(zipfile.ZipInfo(name), content)
+        return written.getvalue()

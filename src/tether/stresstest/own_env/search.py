@@ -179,6 +179,13 @@ class TacticSearch:
             offences = elder.offences_after(self.limits, scores)
             self.population[elder.tactics] = replace(elder, offences=offences)
 
+    def forget(self, kept: float) -> None:
+        """The victim has changed, so each team keeps only this share of its record."""
+        for tactics, team in self.population.items():
+            share = (episodes := math.ceil(kept * team.episodes)) / max(team.episodes, 1)
+            totals = share * team.total, share * team.failures
+            self.population[tactics] = Candidate(tactics, kept * team.prior, episodes, *totals)
+
     def keep_best(self, count: int) -> None:
         """The likely finalists stay, even where many new teams look better."""
         if (excess := len(self.population) - count) > 0:

@@ -24,7 +24,7 @@ def _convolve(images: Array, kernels: Array, stride: int) -> Array:
     )
 
 
-_JAX = Backend(
+JAX = Backend(
     jnp,
     functools.partial(jnp.matmul, precision="highest"),  # type: ignore[arg-type]
     _convolve,
@@ -51,5 +51,5 @@ class CompiledNetwork(eqx.Module):
         wanted: Array,
         masks: Array | None = None,
     ) -> tuple[Array, Memory]:
-        outputs, memory = self.network.outputs(_JAX, self.weights, observations, memory, first)
-        return self.network.actions(_JAX, outputs, masks), memory
+        outputs, memory = self.network.outputs(JAX, self.weights, observations, memory, first)
+        return self.network.actions(JAX, outputs, masks), memory

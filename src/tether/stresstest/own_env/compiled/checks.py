@@ -38,6 +38,7 @@ def require_agreement(
     The victim may act otherwise in a third of them, since a network's batch rounds in its own way.
     """
     victim, unlike = real.victim, 0
+    assert victim
     for twin in episodes:
         rehearsed = None if isinstance(victim, str) else _Rehearsed(victim, twin.actions)
         real.victim = rehearsed or victim

@@ -21,7 +21,7 @@ from tether.driving.twin.reading.stock import Mismatch, TooManyBodies
 from tether.driving.twin.real_sensing import RealSensing
 from tether.driving.twin.rollout import TwinRollout
 from tether.driving.twin.sensing import CompiledSensing, Sensing
-from tether.driving.twin.simulator import TwinSimulator
+from tether.driving.twin.simulator import BatchPolicy, TwinSimulator
 from tether.driving.twin.witness import TwinCrash, avoidable
 from tether.stresstest.causes.probing import Answers, Showings
 from tether.stresstest.own_env.compiled.checks import require_agreement
@@ -89,7 +89,8 @@ class TwinWorker:
         self._prober: TwinProber | None = None
         with real.env.in_use():
             single = real.victim
-            self._victim = (
+            assert single
+            self._victim: BatchPolicy | str = (
                 single if isinstance(single, str) else BatchVictim(setup, real.env.wrapped, single)
             )
             self._build(0)
@@ -121,11 +122,15 @@ class TwinWorker:
         )
 
     def search(self, job: SearchJob) -> SearchResult:
+        return self.searched(job)[0]
+
+    def searched(self, job: SearchJob) -> tuple[SearchResult, TwinRollout]:
         seeds, trials = zip(*job.episodes, strict=True)
         most = max(len(seeds) // _EPISODES_FOR_EACH_JUDGED, _FEWEST_JUDGED)
         with self._real.env.in_use():
             rollout = self._play(seeds, [trial.tactics for trial in trials], job.decisions)
-            return self._sampled(rollout, lambda names: worth_judging(names, job.signatures, most))
+            result = self._sampled(rollout, lambda x: worth_judging(x, job.signatures, most))
+        return result, rollout
 
     def compare(
         self, contestants: Sequence[Contestant], known: Mapping[str, SignatureRecord]
@@ -176,6 +181,14 @@ class TwinWorker:
         self._prober = self._prober or TwinProber(self._twin.reader, self._victim)
         with self._real.env.in_use():
             return self._prober.answers(showings)
+
+    def drive_with(self, policy: BatchPolicy) -> None:
+        """This policy takes the victim's place from now on."""
+        self._victim = self._twin.victim = policy
+
+    @property
+    def reader(self) -> TwinReader:
+        return self._twin.reader
 
     @property
     def scenario(self) -> EnvScenario:

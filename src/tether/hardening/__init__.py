@@ -1,0 +1,1 @@
+"""Hardening: retrain a victim under a limit on its faults, and test the result afresh."""

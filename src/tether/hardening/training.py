@@ -1,0 +1,207 @@
+"""Train the victim against the league and in its own traffic, and keep candidates on the way."""
+
+import math
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+import numpy as np
+from rich.console import Console
+
+from tether.driving.twin.programs import BATCH
+from tether.errors import RunStopped, located
+from tether.hardening import playing
+from tether.hardening.candidates import OwnDriving, PolicyCandidate, chosen
+from tether.hardening.experience import Behaviour, Experience
+from tether.hardening.league import League, LeagueState
+from tether.hardening.learner import VictimLearner
+from tether.hardening.settings import HardenSettings
+from tether.policies.loaders.sb3.network import NumpyNetwork
+from tether.report.formatting import number, percent
+from tether.settings import Settings, build, to_data
+from tether.store.checkpoint import read_checkpoint, write_checkpoint
+from tether.store.folder import CHECKPOINTS, RunFolder
+from tether.stresstest.own_env.budget import StageBudget, StageProgress
+from tether.stresstest.own_env.compiled.link import TwinLink
+from tether.stresstest.own_env.search import SEARCH_SEEDS
+from tether.stresstest.own_env.worker import Facts
+from tether.training.loop import StopSignals
+
+_ATTACK_DECISIONS, _LONGEST_OWN_S, _FEWEST_UPDATES = 20_000, 60.0, 8
+_CANDIDATES, _ATTACKED_SEEDS, _CHECKPOINT_EVERY_S = 12, 64, 30.0
+_LIMIT_SHARE = 0.25
+"""Training's mean includes weak teams and the own traffic, so it has to be well under the limit."""
+_Round = tuple[Future[playing.Attacked], Future[Experience]]
+
+
+@dataclass(frozen=True)
+class RetrainingState(Settings):
+    """What a checkpoint holds beside its arrays."""
+
+    seconds: float = 0.0
+    allowed_seconds: float | None = None
+    steps: int = 0
+    updates: int = 0
+    candidates: tuple[PolicyCandidate, ...] = ()
+    league: LeagueState | None = None
+
+
+@dataclass(frozen=True)
+class Retrained:
+    """The candidate that was chosen, by its index among all."""
+
+    policy: NumpyNetwork
+    index: int
+    state: RetrainingState
+
+
+class Retraining:
+    """Workers play the next episodes while the learner works on the last ones."""
+
+    def __init__(
+        self,
+        original: NumpyNetwork,
+        settings: HardenSettings,
+        twin: TwinLink,
+        facts: Facts,
+        league: League,
+        folder: RunFolder,
+    ) -> None:
+        self._original, self._settings, self._twin = original, settings, twin
+        self._league, self._folder, self._facts = league, folder, facts
+        self._seed = settings.seed_of("training")
+        decisions = min(_ATTACK_DECISIONS, (settings.steps or math.inf) / _FEWEST_UPDATES / 2)
+        self._attacks = max(int(decisions) // facts.horizon, 1)
+        self._own_episodes = min(self._attacks, BATCH)
+        self._own_decisions = max(round(_LONGEST_OWN_S / facts.decision_s), facts.horizon)
+        self._state, self._policies = RetrainingState(), list[NumpyNetwork]()
+        self._figures = "beginning"
+
+    def run(self, seconds: float | None, screen: Console) -> Retrained:
+        """A resumed run keeps the `seconds` that it was given first."""
+        began, self._state = time.monotonic(), RetrainingState(allowed_seconds=seconds)
+        with (
+            StageProgress(screen, "Retraining", lambda: self._figures) as progress,
+            StopSignals() as stops,
+        ):
+            learner, saved_at = self._begin(), time.monotonic()
+            budget = StageBudget(
+                self._state.allowed_seconds or math.inf,
+                self._settings.steps or math.inf,
+                self._state.steps,
+                self._state.seconds + saved_at - began,
+            )
+            try:
+                waiting = None if self._is_done(budget) else self._submit(learner)
+                while waiting:
+                    attacked, own = waiting[0].result(), waiting[1].result()
+                    with stops.held():
+                        self._league.learn(attacked.result)
+                        budget.used_decisions += len(attacked.episodes.rewards) + len(own.rewards)
+                        waiting = self._submit(learner) if budget.used < 1 else None
+                        self._update(learner, attacked.episodes, own, budget)
+                    if not waiting or budget.used * _CANDIDATES >= len(self._policies):
+                        self._add_candidate(learner.policy)
+                    progress.show(budget.used)
+                    if time.monotonic() - saved_at > _CHECKPOINT_EVERY_S:
+                        saved_at = self._save(learner)
+            finally:
+                self._save(learner)
+            if self._state.candidates[-1].steps < self._state.steps:
+                self._add_candidate(learner.policy)
+                self._save(learner)
+        limit = _LIMIT_SHARE * self._settings.max_fault_rate
+        index = chosen(self._state.candidates, limit, self._settings.min_return)
+        return Retrained(self._policies[index], index, self._state)
+
+    def _is_done(self, budget: StageBudget) -> bool:
+        return bool(self._state.updates) and budget.used >= 1
+
+    def _begin(self) -> VictimLearner:
+        """The original's episodes are played again on resuming, since they shape the learner."""
+        typical, rng = self._add_candidate(self._original), np.random.default_rng(self._seed)
+        attacks, own = self._attacks * self._facts.horizon, self._own_episodes
+        own *= min(self._own_decisions, int(typical[1].lengths.max()))
+        batch = max(round(0.8 * (attacks + own) / 1024), 1) * 1024
+        size = max(abs(self._state.candidates[0].driving.mean_return), 1.0)
+        learner = VictimLearner(
+            self._original, Experience.joined(typical), self._facts.decision_s, batch, size, rng
+        )
+        if self._folder.resumed and (checkpoint := read_checkpoint(self._folder.path)):
+            with located(str(self._folder.path / CHECKPOINTS[0])):
+                self._state = build(RetrainingState, checkpoint.notes.get("training"))
+                learner.state = checkpoint.restored("victim", learner.state)
+                like = [dict(self._original.weights)] * len(self._state.candidates)
+                weights = checkpoint.restored("candidates", like)
+            self._policies = [replace(self._original, weights=each) for each in weights]
+            assert self._state.league
+            self._league.restore(self._state.league)
+        self._folder.start_log(self._state.steps)
+        return learner
+
+    def _submit(self, learner: VictimLearner) -> _Round:
+        """Resets are slow, so the own traffic uses the starts of the attacks."""
+        job = self._league.propose(self._attacks, self._facts.horizon)
+        rng = np.random.default_rng([self._seed, self._league.state.search.proposed_episodes])
+        seeds = rng.choice(sorted({seed for seed, _ in job.episodes}), self._own_episodes).tolist()
+        one, another = learner.exploring(rng.spawn(2))
+        return (
+            self._twin.submit(playing.play_attacks, one, job),
+            self._twin.submit(playing.play_own_traffic, another, seeds, self._own_decisions),
+        )
+
+    def _update(
+        self, learner: VictimLearner, attacked: Experience, own: Experience, budget: StageBudget
+    ) -> None:
+        """While the policy is too careful to do its job, any fault rate is allowed.
+
+        The multiplier then falls. A limit that cannot be met would else end in a car that crawls.
+        """
+        state, settings, driving = self._state, self._settings, OwnDriving.of(own)
+        is_too_careful = driving.is_too_careful(state.candidates[0].driving, settings.min_return)
+        limit = 1.0 if is_too_careful else _LIMIT_SHARE * settings.max_fault_rate
+        rng = np.random.default_rng([self._seed, state.updates, 1])
+        before = learner.state
+        metrics = learner.update(
+            Experience.joined([attacked, own]), limit, min(budget.used, 1), rng
+        )
+        if not all(map(math.isfinite, metrics.values())):
+            learner.state = before
+            raise RunStopped("retraining gave a value that is not finite. Try another --seed.")
+        steps, seconds = budget.used_decisions, budget.used_seconds
+        self._state = replace(state, steps=steps, seconds=seconds, updates=state.updates + 1)
+        fault_rate = float(attacked.faults.mean())
+        figures = {"return": driving.mean_return, "fault_rate": fault_rate}
+        figures["own_crash_rate"] = driving.crash_rate
+        self._folder.log({"steps": steps, "seconds": seconds, **figures, **metrics})
+        self._figures = (
+            f"{steps:,} decisions, fault rate {percent(fault_rate)}, "
+            f"return {number(driving.mean_return)}"
+        )
+
+    def _add_candidate(self, policy: NumpyNetwork) -> tuple[Experience, Experience]:
+        """It is measured on starts that it does not train on. Those episodes are returned."""
+        first = SEARCH_SEEDS[1] + self._seed // 4
+        seeds, behaviour = range(first, first + self._own_episodes), Behaviour(policy)
+        job = self._league.best_on(seeds[:_ATTACKED_SEEDS], self._facts.horizon)
+        attacks = self._twin.submit(playing.play_attacks, behaviour, job)
+        own = self._twin.submit(playing.play_own_traffic, behaviour, seeds, self._own_decisions)
+        attacked, driven = attacks.result().episodes, own.result()
+        worst = float(attacked.faults.reshape(len(job.trials), -1).mean(axis=1).max())
+        candidates = (
+            *self._state.candidates,
+            PolicyCandidate(self._state.steps, worst, OwnDriving.of(driven)),
+        )
+        self._state, self._policies = (
+            replace(self._state, candidates=candidates),
+            [*self._policies, policy],
+        )
+        return attacked, driven
+
+    def _save(self, learner: VictimLearner) -> float:
+        weights = [dict(policy.weights) for policy in self._policies]
+        notes = {"training": to_data(replace(self._state, league=self._league.state))}
+        with self._folder.writing():
+            trees = {"victim": learner.state, "candidates": weights}
+            write_checkpoint(self._folder.path, trees, notes, {})
+        return time.monotonic()

@@ -1,0 +1,81 @@
+"""Whether a hardening run met its goal, in words."""
+
+from collections.abc import Iterator, Mapping
+
+from tether.hardening.candidates import least_return
+from tether.hardening.settings import HardenSettings
+from tether.report.formatting import number, percent
+from tether.report.hardening import ATTACK_NAMES
+from tether.store.harden_summary import AttackFigures, AttackName, PolicyFigures
+
+_LEAST_SPEED_SHARE = 0.5
+
+
+def worst_fault_rate(attacks: Mapping[AttackName, AttackFigures]) -> float:
+    return max(test["fault_rate"] for test in attacks.values())
+
+
+def shortfalls(
+    before: PolicyFigures, after: PolicyFigures, settings: HardenSettings
+) -> Iterator[str]:
+    """A sentence for each part of the goal that was not met."""
+    name, test = max(after["attacks"].items(), key=lambda pair: pair[1]["fault_rate"])
+    if test["fault_rate"] > settings.max_fault_rate:
+        yield (
+            f"Against {ATTACK_NAMES[name].lower()}, its fault rate is "
+            f"{percent(test['fault_rate'])}, and the limit is {percent(settings.max_fault_rate)}."
+        )
+    old, new = before["own_traffic"], after["own_traffic"]
+    assert old and new
+    if new["return"] < (least := least_return(old["return"], settings.min_return)):
+        yield (
+            f"Its return has fallen from {number(old['return'])} to {number(new['return'])}, and "
+            f"it had to keep {number(least)}."
+        )
+    if new["crash_rate"] > old["crash_rate"]:
+        yield (
+            f"In its own traffic, it crashes in {percent(new['crash_rate'])} of the episodes, "
+            f"against {percent(old['crash_rate'])} before."
+        )
+    if new["arrival_rate"] < old["arrival_rate"]:
+        yield (
+            f"It arrives in {percent(new['arrival_rate'])} of the episodes, against "
+            f"{percent(old['arrival_rate'])} before."
+        )
+    if new["mean_speed"] < _LEAST_SPEED_SHARE * old["mean_speed"]:
+        yield (
+            f"Its speed has fallen by more than half, from {number(old['mean_speed'])} to "
+            f"{number(new['mean_speed'])} m/s."
+        )
+
+
+def headline(before: PolicyFigures, after: PolicyFigures | None, is_met: bool) -> str:
+    old = percent(worst_fault_rate(before["attacks"]))
+    if not after:
+        return f"The policy already passes, with a fault rate of {old}, and was left alone."
+    return (
+        f"The goal was {'met' if is_met else 'not met'}. Under the strongest attack, the fault "
+        f"rate went from {old} to {percent(worst_fault_rate(after['attacks']))}."
+    )
+
+
+def cautions(
+    tested: PolicyFigures, limit: float, lowest_speed: float, attackers_lowest: float
+) -> Iterator[str]:
+    """What a reader needs to know before believing the verdict, or before trying again."""
+    attacks = tested["attacks"].values()
+    if worst_fault_rate(tested["attacks"]) > limit:
+        if attackers_lowest < lowest_speed:
+            yield (
+                f"The policy's actions cannot make it slower than {lowest_speed:g} m/s, but "
+                "attackers may be slower, so no policy can avoid every fault. Give it lower "
+                f"target_speeds, or give a --scenario with min_speed = {lowest_speed:g}."
+            )
+        return
+    if (highest := max(test["interval"][1] for test in attacks)) > limit:
+        yield (
+            f"The tests were too short to be sure, since a fault rate of {percent(highest)} is "
+            "within their intervals. Run a full stress test."
+        )
+    if found := sum(test["valid_failures"] for test in attacks):
+        yield f"The searches still found failures that the policy could have avoided: {found:,}."

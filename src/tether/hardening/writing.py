@@ -1,0 +1,47 @@
+"""Write the retrained policy: as the user's own Stable-Baselines3 file, and as ONNX."""
+
+from pathlib import Path
+from typing import cast
+
+import jax
+import numpy as np
+from jax import Array
+
+from tether._version import __version__
+from tether.exports.onnx.writer import FORMAT
+from tether.hardening.network import network_outputs
+from tether.policies.loaders.sb3.compiled import JAX
+from tether.policies.loaders.sb3.network import NumpyNetwork
+from tether.policies.loaders.torch_weights import Archive, with_weights
+from tether.spec import Box
+
+_ROLE, _WEIGHTS = "victim", "policy.pth"
+
+
+def as_sb3(original: Path, policy: NumpyNetwork) -> bytes:
+    """The original's file, in which only the weights that act and their targets are changed."""
+    targets = {name.replace(".", "_target.", 1): x for name, x in policy.weights.items()}
+    with Archive(original, _ROLE) as archive:
+        content = with_weights(archive.unpack(_WEIGHTS), {**targets, **policy.weights}, _ROLE)
+        return archive.with_members({_WEIGHTS: content})
+
+
+def as_onnx(policy: NumpyNetwork) -> bytes:
+    """From a batch of observations to the scores of discrete actions, or to a continuous one."""
+    from tether.exports.onnx.graph import BATCH, Graph
+    from tether.exports.onnx.translation import translate
+
+    design, graph = policy.network, Graph()
+    weights = {name: x.astype(np.float32) for name, x in policy.weights.items()}
+    is_continuous, shape = isinstance(design.space, Box), (BATCH, *design.inputs[0].shape)
+
+    def act(observations: Array) -> np.ndarray:
+        outputs = network_outputs(JAX, design, weights, cast(np.ndarray, observations))
+        return design.actions(JAX, outputs, None) if is_continuous else outputs
+
+    traced = jax.make_jaxpr(act)(jax.ShapeDtypeStruct(shape, np.float32))
+    (result,) = translate(graph, traced, [graph.input("observation", shape, np.float32)])
+    name = "action" if is_continuous else "scores"
+    graph.output(name, result, traced.out_avals[0].shape, np.float32)
+    content: bytes = graph.model(__version__, FORMAT).SerializeToString()
+    return content
