@@ -1,4 +1,4 @@
-"""The faulty drivers that were written after the analysis of causes, without sight of it."""
+"""A second set of faulty drivers, on which the analysis of causes was developed too."""
 
 import junction_bugs_second as junction_bugs
 import junctions

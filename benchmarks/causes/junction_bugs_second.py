@@ -1,4 +1,4 @@
-"""Bugs for the drivers of the junctions, written after the analysis of causes."""
+"""A second set of bugs for the drivers of the junctions."""
 
 import numpy as np
 from junctions import FASTER, SLOWER, Cars

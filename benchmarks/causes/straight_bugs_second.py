@@ -1,4 +1,4 @@
-"""Bugs for the driver of the straight road, written after the analysis of causes."""
+"""A second set of bugs for the driver of the straight road."""
 
 import numpy as np
 from variants import forgotten
