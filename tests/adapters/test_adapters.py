@@ -196,6 +196,7 @@ def test_a_nan_observation_never_comes_back_as_an_action(tmp_path):
         tether.train("ppo", Strict, out=tmp_path, **SMALL)
 
 
+@pytest.mark.extensive
 def test_mpe2_trains_on_its_state_and_a_controller_on_the_observations(tmp_path):
     make = simple_spread_v4.parallel_env
     run = tether.train("mappo", make, out=tmp_path, **SMALL)

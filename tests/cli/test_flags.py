@@ -15,6 +15,7 @@ FUNCTIONS = {
     "stress": ([tether.stress], {"settings"}),
     "campaign": ([tether.campaign], {"settings"}),
     "gate": ([tether.gate], set()),
+    "harden": ([tether.harden], set()),
     "replay": ([tether.replay], set()),
     "compare": ([tether.compare], set()),
     "export": ([tether.export, tether.export_onnx], {"run", "network", "preprocess"}),

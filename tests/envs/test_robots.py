@@ -127,6 +127,7 @@ def test_a_picture_shows_things_where_they_are():
     assert [tuple(picture[100, x]) == PALE_RED for x in (170, 180, 220, 230)] == [1, 0, 0, 1]
 
 
+@pytest.mark.extensive
 def test_a_run_is_filmed_and_periodic_evaluation_leaves_its_training_alone(tmp_path):
     runs = [
         tether.train(

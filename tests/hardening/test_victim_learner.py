@@ -46,7 +46,7 @@ def test_it_gives_up_only_the_return_that_the_limit_forbids(space):
     first = learner.state
     for limit, return_, faults in (0.01, 0.5, 0.0), (1.0, 1.0, 0.5):
         learner.state = first
-        for _ in range(50):
+        for _ in range(80):
             learner.update(played(learner.exploring([rng])[0], rng), limit, 0.0, rng)
         greedy = played(Behaviour(learner.policy), rng)
         assert greedy.returns.mean() == pytest.approx(return_, abs=0.05)

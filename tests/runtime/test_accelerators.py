@@ -31,6 +31,7 @@ def as_on_a_gpu(monkeypatch):
         yield
 
 
+@pytest.mark.extensive
 def test_a_gpus_programs_stay_on_it_in_full_precision_and_learn_the_same(request, tmp_path):
     def weights(name):
         given = {"limit": 0.1, "steps": 512, "settings": SETTINGS, "quiet": True}

@@ -113,6 +113,7 @@ def test_each_device_gets_half_of_the_copies_and_of_a_replayed_batch():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.extensive
 def test_machines_with_other_settings_are_refused_on_both(tmp_path):
     words = *training("macpo", tmp_path), "--coordinator", free_port(), "--machines", 2
     commands = [(*words, "--machine", n, "--seed", n, "--out", tmp_path / "run") for n in (0, 1)]

@@ -87,6 +87,7 @@ def test_victims_with_the_same_file_in_two_folders_are_two_jobs(move, monkeypatc
     assert len(asked) == 1
 
 
+@pytest.mark.extensive
 def test_a_stopped_stress_test_resumes_and_its_findings_find_their_victim(move, monkeypatch):
     given, log = SMALL | {"scenario": ROAD, "steps": 4096, "resume": True}, RunFolder.log
     tether.stress("model.zip", out="runs/first", **given)

@@ -380,6 +380,7 @@ def test_a_rare_failure_is_sampled_before_a_thousand_common_ones():
     assert [one is rare for one in reservoir.sample(3)] == [True, False, False]
 
 
+@pytest.mark.extensive
 def test_exploring_finds_a_rare_trigger_more_often_and_keeps_to_the_scenario():
     def swerves_when_flanked(seen):
         there, x, y = seen[:, 1:, 0] > 0, seen[:, 1:, 1] * 200, seen[:, 1:, 2] * 12

@@ -84,6 +84,7 @@ def driver(tmp_path):
     return tmp_path / "reckless.py"
 
 
+@pytest.mark.extensive
 def test_a_killed_job_goes_on_from_its_checkpoint_and_finished_ones_stay(cluster, driver, capsys):
     out, victim = driver.parent / "campaign", f"{driver}:drive"
     given = SMALL | {"scenarios": [ROAD], "checkpoint_every": 0, "out": out}
@@ -181,6 +182,7 @@ def test_each_combination_and_each_changed_victim_is_a_job_of_its_own(driver, mo
     ]
 
 
+@pytest.mark.extensive
 def test_a_search_that_is_stopped_ends_as_an_unbroken_one_does(tmp_path, monkeypatch):
     def run(name, **more):
         given = SMALL | {"scenario": ROAD, "checkpoint_every": 0, "resume": True} | more

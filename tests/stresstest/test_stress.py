@@ -46,6 +46,7 @@ def lines(path):
 
 
 @pytest.mark.long_running
+@pytest.mark.extensive
 def test_from_the_examples_flaw_to_findings_a_gate_and_a_second_run(tmp_path, capsys):
     """One test, because each part needs the run of the first, and that takes a while."""
     # With less room to spare than the example, a short search is sure to take off.

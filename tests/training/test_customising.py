@@ -35,6 +35,7 @@ def metrics_of(run):
     return [json.loads(line) for line in (run.path / "metrics.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.extensive
 def test_each_team_follows_its_own_preset(tmp_path):
     quick = {"step": {"learning_rate": 0.01}, "actor": {"hidden": [8]}}
     options = {"limit": 0.4, "steps": 30_000, "quiet": True, "settings": {"step": {"max_kl": 0.05}}}
@@ -63,6 +64,7 @@ def test_regrouping_keeps_each_agents_observation_action_and_reward():
     assert_array_equal(split.next.agents["agents.agent_3"], 2 * rows[:, 3:, :3])
 
 
+@pytest.mark.extensive
 def test_a_masked_dict_action_is_learned_and_scored(tmp_path):
     run = tether.train(
         "trpo", Masked, steps=25_000, settings={"step": {"max_kl": 0.05}}, out=tmp_path, quiet=True
@@ -130,6 +132,7 @@ def test_a_run_with_the_users_code_loads_with_the_same_code_and_says_what_is_mis
         tether.train("ippo", Quiz, config=run.path / "config.json", out=tmp_path / "again")
 
 
+@pytest.mark.extensive
 def test_a_shared_actor_holds_each_agents_own_limit(tmp_path):
     settings = {"actor": {"shared": True, "hidden": [8]}, "step": {"max_kl": 0.03}}
     run = tether.train(

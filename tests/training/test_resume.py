@@ -90,6 +90,7 @@ def test_an_interrupted_run_ends_with_the_bits_of_an_unbroken_one(name, tmp_path
     ]
 
 
+@pytest.mark.extensive
 def test_a_killed_run_ends_with_the_bits_of_an_unbroken_one_and_has_one_writer(tmp_path):
     run, more = tmp_path / "run", {"steps": 12800, "checkpoint_every": 0}
     unbroken = train("ppo-lag", tmp_path / "unbroken", **more).path

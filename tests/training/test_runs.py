@@ -84,6 +84,7 @@ def test_a_run_repeats_from_its_own_config_and_differs_by_seed(relay, tmp_path):
         assert ((again.path / "policy.safetensors").read_bytes() == weights) == same
 
 
+@pytest.mark.extensive
 def test_a_run_that_follows_others_equals_one_in_a_process_of_its_own(relay, tmp_path):
     options = {"steps": 200, "envs": 2, "settings": {"rollout_steps": 5}, "quiet": True}
     with pytest.warns(UserWarning, match="10 steps an update are too few"):

@@ -225,6 +225,7 @@ def test_a_target_remembers_the_episodes_first_observation_and_no_earlier_one(me
     assert moved[:, 0].tolist() == [True] * 5 + [False] * 5
 
 
+@pytest.mark.extensive
 def test_padding_and_absent_agents_move_nothing():
     done = filled(tiny("masac-lag", GRU, MODELS), Mixed())
     window = done.window()

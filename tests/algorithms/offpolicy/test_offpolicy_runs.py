@@ -116,6 +116,7 @@ def test_a_learner_that_diverges_is_blamed_and_sends_the_environment_only_legal_
         tether.train("ddpg", Dial, steps=2048, envs=8, settings=settings, out=tmp_path, quiet=True)
 
 
+@pytest.mark.extensive
 def test_rival_teams_of_three_algorithms_learn_in_one_run_that_repeats_from_its_config(tmp_path):
     teams = {
         "adversary": {"algorithm": "ppo", "actor": TINY, "critic": {"network": TINY}},

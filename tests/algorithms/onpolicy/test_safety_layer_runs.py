@@ -120,6 +120,7 @@ def test_a_lyapunov_budget_is_shared_among_steps_and_among_a_teams_agents():
         assert_allclose(layer.portion, wanted, rtol=1e-5)
 
 
+@pytest.mark.extensive
 def test_the_learned_backward_value_is_the_exact_one_though_rollouts_cut_episodes():
     settings = update(update(PRESETS["target-bvf-ppo"], SMALL), {"constraint": {"decay": 0.5}})
     done = trained(settings, Chain(), (Limit("cost", 100),), 150, 256, 3)
