@@ -1,6 +1,5 @@
 """A Gymnasium wrapper that lets teams of attackers take over some of an environment's cars."""
 
-import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
@@ -23,7 +22,6 @@ class AttackedEnv(gymnasium.Wrapper[object, object, object, object]):
     def __init__(self, env: OpenEnv, scenario: EnvScenario, teams: Sequence[Tactics]) -> None:
         super().__init__(env.wrapped)
         self._simulator, self._teams = HighwayEnvSimulator(env, None, scenario), teams
-        self._horizon = math.ceil(scenario.duration_s / self._simulator.decision_s - 1e-9)
         self._rng = np.random.default_rng()
         self._live: LiveEpisode | None = None
 
@@ -45,7 +43,7 @@ class AttackedEnv(gymnasium.Wrapper[object, object, object, object]):
             observation, reward, terminated, truncated, info = self.env.step(action)
             live.advance()
         terminated = bool(terminated or env.core.vehicle.crashed)
-        truncated = bool(truncated or live.decision >= self._horizon) and not terminated
+        truncated = bool(truncated or live.decision >= self._simulator.horizon) and not terminated
         self._live = None if terminated or truncated else live
         cost = float(env.core.vehicle.crashed and self._is_at_fault(live))
         return observation, reward, terminated, truncated, {**info, "cost": cost}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tether.hardening.experience import Experience
 from tether.settings import Settings
 
-_LEAST_SPEED_SHARE, _RETURN_MARGIN, _ARRIVAL_SLACK = 0.5, 0.25, 0.05
+LEAST_SPEED_SHARE, _RETURN_MARGIN, _ARRIVAL_SLACK = 0.5, 0.25, 0.05
 """The second is the part of the return which may be lost that is held back, for the real test."""
 
 
@@ -34,7 +34,7 @@ class OwnDriving(Settings):
         share = min_return + _RETURN_MARGIN * (1 - min_return)
         return (
             self.mean_return >= least_return(original.mean_return, share)
-            and self.mean_speed >= _LEAST_SPEED_SHARE * original.mean_speed
+            and self.mean_speed >= LEAST_SPEED_SHARE * original.mean_speed
             and self.arrival_rate >= original.arrival_rate - _ARRIVAL_SLACK
         )
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from tether.hardening.candidates import least_return
+from tether.hardening.candidates import LEAST_SPEED_SHARE, least_return
 from tether.hardening.settings import HardenSettings
 from tether.report.formatting import number, percent
 from tether.report.hardening import ATTACK_NAMES
 from tether.store.harden_summary import AttackFigures, AttackName, PolicyFigures
-
-_LEAST_SPEED_SHARE = 0.5
 
 
 def worst_fault_rate(attacks: Mapping[AttackName, AttackFigures]) -> float:
@@ -42,7 +40,7 @@ def shortfalls(
             f"It arrives in {percent(new['arrival_rate'])} of the episodes, against "
             f"{percent(old['arrival_rate'])} before."
         )
-    if new["mean_speed"] < _LEAST_SPEED_SHARE * old["mean_speed"]:
+    if new["mean_speed"] < LEAST_SPEED_SHARE * old["mean_speed"]:
         yield (
             f"Its speed has fallen by more than half, from {number(old['mean_speed'])} to "
             f"{number(new['mean_speed'])} m/s."

@@ -151,6 +151,11 @@ class HighwayEnvSimulator:
             names = map("/".join, recorder.conflicts.graph.roads)
             raise unknown("road in priority_roads", "/".join(road), names)
 
+    @property
+    def horizon(self) -> int:
+        """How many decisions an attack lasts."""
+        return max(math.ceil(self.scenario.duration_s / self.decision_s - 1e-9), 1)
+
     def cars_at_start(self, seed: int) -> int:
         """How many there are beside the victim."""
         with self.env.in_use():

@@ -297,11 +297,12 @@ class Stages:
                     continue
                 for done in self._evaluate(name, name, first):
                     progress.show((stage + done) / (1 + len(baselines)))
+        costs = self._costs
         return {
             **team_rates(played["trained"]),
             "episodes": len(played["trained"]),
-            "costs": self._costs,
-            "limits_met": within_limits(self._costs),
+            "costs": costs,
+            "limits_met": within_limits(costs),
             "baselines": {name: team_rates(played[name]) for name in baselines},
         }
 

@@ -84,9 +84,7 @@ class EnvWorker:
         self.simulator = HighwayEnvSimulator(
             self._env, policy or self._victim.name, setup.scenario, self._restart_timer
         )
-        self.horizon = max(
-            math.ceil(setup.scenario.duration_s / self.simulator.decision_s - 1e-9), 1
-        )
+        self.horizon = self.simulator.horizon
 
     def call(
         self, function: "Callable[[EnvWorker, *Arguments], Result]", *arguments: *Arguments
