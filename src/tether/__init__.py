@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tether.hardening.api import harden as harden
     from tether.hardening.attacked import attacked as attacked
     from tether.plots import plot as plot
+    from tether.policies.guard import Guarded as Guarded
     from tether.policies.trained import TrainedPolicy as TrainedPolicy
     from tether.policies.trained import load as load
     from tether.store.gate_summary import GateSummary as GateSummary
@@ -45,6 +46,7 @@ _HOMES = {
     "EvaluationResult": "training.evaluation.api",
     "GateResult": "stresstest.gate.results",
     "GateSummary": "store.gate_summary",
+    "Guarded": "policies.guard",
     "HardenResult": "hardening.api",
     "HardenSummary": "store.harden_summary",
     "ReplayedCase": "store.summary",

@@ -12,10 +12,9 @@ import pytest
 from gymnasium import spaces
 
 from tether.adapters.spaces import agent_spaces
-from tether.errors import InputError
-from tether.hardening.calibration import calibrated
-from tether.hardening.experience import Behaviour
-from tether.hardening.network import VictimNetwork, outputs_of, trainable
+from tether.hardening.experience import Behaviour, SamplingDriver
+from tether.hardening.network import VictimNetwork, outputs_of, why_untrainable
+from tether.hardening.supervised import calibrated
 from tether.hardening.writing import as_onnx, as_sb3
 from tether.policies.loaders.formats import read_model
 from tether.policies.loaders.sb3.description import read_archive
@@ -47,7 +46,12 @@ def read(path, action):
 
 
 def policy_of(name):
-    return trainable(read(DATA / f"{name}.zip", MODELS[name]).policy)
+    return read(DATA / f"{name}.zip", MODELS[name]).policy
+
+
+def drawn(behaviour, seen):
+    everyone = np.ones(len(seen), bool)
+    return SamplingDriver(behaviour, None).act(seen, everyone, everyone)
 
 
 def actions(policy):
@@ -65,10 +69,10 @@ def retrained(policy):
 def test_training_begins_with_the_victims_own_actions_and_writes_what_it_has_learned(name):
     policy, rows = policy_of(name), SEEN.reshape(200, -1)
     first = VictimNetwork.of(policy, rows)(None, rows)[1]
-    np.testing.assert_allclose(first, outputs_of(policy, SEEN), atol=1e-4)
-    np.testing.assert_array_equal(Behaviour(policy).act(SEEN)[0], actions(policy))
+    np.testing.assert_allclose(first, outputs_of(policy, rows), atol=1e-4)
+    np.testing.assert_array_equal(drawn(Behaviour(policy), SEEN), actions(policy))
     network = retrained(policy)
-    written = outputs_of(network.written_to(policy), SEEN)
+    written = outputs_of(network.written_to(policy), rows)
     np.testing.assert_allclose(written, network(None, rows)[1], atol=1e-3, rtol=1e-3)
 
 
@@ -113,17 +117,16 @@ def test_only_the_acting_weights_and_their_targets_change(tmp_path):
     ],
 )
 def test_a_network_that_cannot_be_trained_says_why(name, action, reason):
-    policy = read(DATA / name, action).policy
-    with pytest.raises(InputError, match=reason):
-        trainable(policy)
+    assert reason in why_untrainable(read(DATA / name, action).policy)
+    assert why_untrainable(policy_of("sb3-dqn")) is None
 
 
 def test_exploration_draws_from_the_softmax_of_the_scores():
-    policy, row = policy_of("sb3-dqn"), SEEN[:1] * 10
-    drawn = Behaviour(policy, np.random.default_rng(0)).act(row.repeat(20_000, 0))[0]
+    policy, row = policy_of("sb3-dqn"), SEEN[:1].reshape(1, -1) * 10
+    chosen = drawn(Behaviour(policy, np.random.default_rng(0)), row.repeat(20_000, 0))
     odds = np.exp(outputs_of(policy, row)[0])
     np.testing.assert_allclose(
-        np.bincount(drawn, minlength=5) / 20_000, odds / odds.sum(), atol=0.01
+        np.bincount(chosen, minlength=5) / 20_000, odds / odds.sum(), atol=0.01
     )
 
 
@@ -133,7 +136,7 @@ def test_calibration_keeps_the_actions_and_makes_nearly_equal_scores_decisive():
     last = policy.network.layers[-1].name
     small = {name: x / 1000 for name, x in policy.weights.items() if name.startswith(last)}
     policy = replace(policy, weights={**policy.weights, **small})
-    scores, rng = outputs_of(policy, SEEN), np.random.default_rng(0)
+    scores, rng = outputs_of(policy, rows), np.random.default_rng(0)
     logits = calibrated(VictimNetwork.of(policy, rows), rows, scores, rng)(None, rows)[1]
     chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     assert np.ptp(scores, axis=1).max() < 0.1

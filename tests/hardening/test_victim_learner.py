@@ -7,8 +7,10 @@ import pytest
 
 from tether.driving.lanegraph.tactics import Tactic
 from tether.hardening.candidates import OwnDriving, PolicyCandidate, chosen, least_return
-from tether.hardening.experience import Behaviour, Experience
+from tether.hardening.experience import Behaviour, Experience, SamplingDriver
 from tether.hardening.learner import VictimLearner
+from tether.hardening.network import GuardNetwork
+from tether.hardening.settings import HardenSettings
 from tether.policies.loaders.sb3.network import Input, Layer, NumpyNetwork, Sb3Network
 from tether.spec import Box, Discrete
 from tether.stresstest.own_env.candidates import Candidate
@@ -25,13 +27,19 @@ def reckless(space):
     return NumpyNetwork(Sb3Network((Input("", (2,)),), (), layers, space), weights)
 
 
+class Hurried:
+    def act(self, observations, first, live):
+        return np.ones(len(live), int)
+
+
 def played(behaviour, rng, count=2048):
     """One decision. To hurry earns 1, and is a fault if a faint first feature is positive."""
     seen = (rng.choice([-1, 1], (count, 2)) * [0.02, 1]).astype(np.float32)
-    actions, samples = behaviour.act(seen)
-    hurries, ones = actions.reshape(count) > 0, np.ones(count, int)
+    driver, ones = SamplingDriver(behaviour, Hurried()), np.ones(count, int)
+    hurries = driver.act(seen, ones > 0, ones > 0).reshape(count) > 0
     faults = 1.0 * (hurries & (seen[:, 0] > 0))
-    return Experience(seen, samples, np.float32(hurries), ones, ones > 0, faults, ones)
+    each = driver.inputs[0], seen[:, :0], driver.samples[0], np.float32(hurries)
+    return Experience(*each, ones, ones > 0, faults, ones)
 
 
 @pytest.mark.long_running
@@ -42,7 +50,7 @@ def test_it_gives_up_only_the_return_that_the_limit_forbids(space):
     rng, original = np.random.default_rng(0), reckless(space)
     typical = played(Behaviour(original), rng)
     assert typical.faults.mean() == pytest.approx(0.5, abs=0.05)
-    learner = VictimLearner(original, typical, 1.0, 2048, 1.0, rng)
+    learner = VictimLearner(original, typical, 1.0, 2048, 0.5, 0.0, rng)
     first = learner.state
     for limit, return_, faults in (0.01, 0.5, 0.0), (1.0, 1.0, 0.5):
         learner.state = first
@@ -53,16 +61,33 @@ def test_it_gives_up_only_the_return_that_the_limit_forbids(space):
         assert greedy.faults.mean() == pytest.approx(faults, abs=0.05)
 
 
+@pytest.mark.extensive
+@pytest.mark.long_running
+def test_a_guard_changes_only_the_actions_that_would_be_faults():
+    rng = np.random.default_rng(0)
+    blank = GuardNetwork.blank(Box((2,)), Discrete(2), rng)
+    typical = played(Behaviour(blank), rng)
+    assert typical.samples.all() and OwnDriving.of(typical, blank).changed_share == 0
+    learner = VictimLearner(blank, typical, 1.0, 2048, 1.0, 0.5, rng)
+    for _ in range(60):
+        episodes = played(learner.exploring([rng])[0], rng)
+        learner.update(episodes._replace(rewards=0 * episodes.rewards), 0.01, 0.0, rng)
+    greedy = played(Behaviour(learner.policy), rng)
+    np.testing.assert_array_equal(greedy.samples[:, 0], greedy.observations[:, 0] < 0)
+    assert OwnDriving.of(greedy, learner.policy).changed_share == 1 - greedy.samples.mean()
+
+
 def test_a_rollout_keeps_each_episode_in_order_and_pays_its_fault_at_the_end():
     rng = np.random.default_rng(0)
     lengths = rng.integers(1, 9, 300)
     episode, steps = np.repeat(np.arange(300), lengths), np.arange(lengths.sum())
     crashed, seen = rng.random(300) < 0.3, np.float32([episode, steps]).T
-    given = Experience(seen, steps[:, None], steps, lengths, crashed, 0.5 * crashed, lengths)
+    given = Experience(seen, -seen, steps[:, None], steps, lengths, crashed, 0.5 * crashed, lengths)
     rollout = given.as_rollout(1280, rng)
     now, later = (
         x.agents["agent"][:, :, 0].astype(int) for x in (rollout.observation, rollout.next)
     )
+    assert (rollout.next.state == np.concatenate([later, -later], -1)).all()
     own, goes_on = now[..., 0], ~rollout.ended
     assert (later[..., 0] == own).all() and (later[..., 1] == now[..., 1] + goes_on).all()
     assert (now[1:][goes_on[:-1]] == later[:-1][goes_on[:-1]]).all()
@@ -76,6 +101,7 @@ def candidates(*figures):
     return [PolicyCandidate(n, x[0], OwnDriving(*x[1:], 0.1)) for n, x in enumerate(figures)]
 
 
+GOAL = HardenSettings()
 ORIGINAL, EARLY = (0.6, 30, 29, 0.5), (0.0, 30, 29, 0.5)
 
 
@@ -91,15 +117,16 @@ ORIGINAL, EARLY = (0.6, 30, 29, 0.5), (0.0, 30, 29, 0.5)
     ],
 )
 def test_the_safest_later_candidate_that_still_does_its_job_is_chosen(one, better):
-    assert chosen(candidates(ORIGINAL, EARLY, one, better), 0.02, 0.8) == 3
-    assert chosen(candidates(ORIGINAL, EARLY, better, one), 0.02, 0.8) == 2
+    assert chosen(candidates(ORIGINAL, EARLY, one, better), 0.02, GOAL) == 3
+    assert chosen(candidates(ORIGINAL, EARLY, better, one), 0.02, GOAL) == 2
 
 
 def test_the_limit_is_lifted_for_a_policy_that_crawls_but_not_for_one_that_crashes():
     original = OwnDriving(30, 29, 0, 0.2)
-    assert OwnDriving(10, 21, 0, 0.0).is_too_careful(original, 0.8)
-    assert not OwnDriving(10, 29, 0, 0.6).is_too_careful(original, 0.8)
-    assert not OwnDriving(28, 28, 0, 0.0).is_too_careful(original, 0.8)
+    assert OwnDriving(10, 21, 0, 0.0).is_too_careful(original, GOAL)
+    assert not OwnDriving(10, 29, 0, 0.6).is_too_careful(original, GOAL)
+    assert not OwnDriving(28, 28, 0, 0.0, 0.05).is_too_careful(original, GOAL)
+    assert OwnDriving(28, 28, 0, 0.0, 0.15).is_too_careful(original, GOAL)
 
 
 def test_a_negative_return_may_fall_as_far_as_a_positive_one():

@@ -6,6 +6,7 @@ from rich.table import Table
 
 from tether.errors import printable
 from tether.hardening.api import HardenResult
+from tether.hardening.folder import GUARDED, HARDENED_ONNX
 from tether.report.formatting import percent
 from tether.report.hardening import ATTACK_NAMES, own_traffic_rows
 from tether.store.folder import REPORT
@@ -18,15 +19,20 @@ def show_hardening(result: HardenResult, out: TextIO) -> None:
     for sentence in (*summary["shortfalls"], *summary["warnings"]):
         screen.print(printable(sentence))
     tested = [x for x in (summary["before"], summary["after"]) if x]
-    table = Table("", *("Before", "After")[: len(tested)], box=None)
-    for key, name in ATTACK_NAMES.items():
+    table = Table("Fault rate under attack", *("Before", "After")[: len(tested)], box=None)
+    for key in summary["before"]["attacks"]:
         rates = (percent(x["attacks"][key]["fault_rate"]) for x in tested)
-        table.add_row(f"{name}: fault rate", *rates)
-    for name, *cells in own_traffic_rows(summary):
-        table.add_row(f"Own traffic: {name[0].lower()}{name[1:]}", *cells)
+        table.add_row(ATTACK_NAMES[key], *rates)
     screen.print("", table)
+    table = Table("In its own traffic", "Before", "After", box=None)
+    for row in own_traffic_rows(summary):
+        table.add_row(*row)
+    screen.print(*("", table) * bool(table.rows))
     for cause in summary["causes"]:
         screen.print(printable(f"{cause['id']}, {cause['verdict']}: {cause['description']}"))
     for name in summary["files"]:
-        screen.print(f"Policy: {printable(result.path / name)}")
+        label, path = "Policy", printable(result.path / name)
+        if summary["max_changed"] is not None:
+            label, path = ("Guard", path) if name == HARDENED_ONNX else (label, f"{path}:{GUARDED}")
+        screen.print(f"{label}: {path}")
     screen.print(f"Report: {printable(result.path / REPORT)}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tether.driving.conventions import ScenarioSource
-from tether.errors import InputError, import_extra, usable_path
+from tether.errors import InputError, import_extra
 from tether.hardening.folder import hardening_folder
 from tether.hardening.settings import HardenSettings
 from tether.settings import update
@@ -29,14 +29,16 @@ class HardenResult:
 
 
 def harden(
-    victim: str | os.PathLike[str],
+    victim: object,
     *,
     env: object = None,
     highway_config: ScenarioSource | None = None,
     scenario: ScenarioSource | None = None,
     attackers: int | None = None,
+    batched: bool = False,
     max_fault_rate: float | None = None,
     min_return: float | None = None,
+    max_changed: float | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     episodes: int | None = None,
@@ -50,27 +52,25 @@ def harden(
 ) -> HardenResult:
     """Retrain `victim` for its own reward under a limit on its faults, and test it afresh.
 
-    `victim` is a Stable-Baselines3 file, which is only read. `env`, `highway_config` and `scenario`
-    are as in `stress`. The other arguments are the flags of `tether harden`.
+    A feedforward Stable-Baselines3 file gets new weights in a copy, and any other victim a guard.
+    `victim`, `env`, `highway_config` and `scenario` are as in `stress`. The other arguments are the
+    flags of `tether harden`.
     """
     if resume and (out is None or overwrite):
         raise InputError("--resume needs the run's --out, and does not go with --overwrite.")
     given = {"max_fault_rate": max_fault_rate, "min_return": min_return, "minutes": minutes}
-    given |= {"steps": steps, "episodes": episodes, "seed": seed}
+    given |= {"steps": steps, "episodes": episodes, "seed": seed, "max_changed": max_changed}
     settings = update(HardenSettings(), {k: v for k, v in given.items() if v is not None})
     import_extra("highway_env", "highway")
     import_extra("onnx", "onnx")
-    from tether.hardening.run import HardenRun, refusal
+    from tether.hardening.run import HardenRun
 
-    is_path = isinstance(victim, str | os.PathLike)
-    if not is_path or (path := usable_path(victim)).suffix.lower() != ".zip":
-        raise refusal("it is no Stable-Baselines3 .zip, so its weights cannot be trained")
     execution = run_settings(None, None, workers=workers, worker_timeout=worker_timeout)
-    request = EnvRequest(env, highway_config, attackers, False, None, None, None, execution)
-    test = Planned(*request.plan(path, scenario))
+    request = EnvRequest(env, highway_config, attackers, batched, None, None, None, execution)
+    test = Planned(*request.plan(victim, scenario))
     plan = test.under(test.limits)
     with (
-        hardening_folder(out, path, overwrite, resume) as folder,
+        hardening_folder(out, victim, overwrite, resume) as folder,
         env_workers(plan.setup, plan.workers, plan.worker_timeout) as pool,
     ):
         named = plan.setup.env.name if env is None else env

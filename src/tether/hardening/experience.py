@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tether.hardening.network import outputs_of
+from tether.driving.twin.simulator import BatchPolicy
+from tether.hardening.network import GuardNetwork, outputs_of
 from tether.policies.loaders.sb3.network import NUMPY, NumpyNetwork
 from tether.rollout import Rollout
 from tether.rollout.episodes import EpisodeTotals
@@ -25,22 +26,46 @@ class Behaviour:
     std: np.ndarray | float = 0.0
     """Of a continuous action, before it is bounded."""
 
-    def act(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The actions, and as [rows, width] the samples that learning uses."""
-        outputs, design = outputs_of(self.policy, observations), self.policy.network
-        is_continuous = isinstance(design.space, Box)
-        if self.rng and is_continuous:
-            outputs = outputs + self.std * self.rng.standard_normal(outputs.shape, np.float32)
-        elif self.rng:
-            outputs = outputs + self.rng.gumbel(size=outputs.shape)
-        actions = replace(design, quantiles=1).actions(NUMPY, outputs, None)
-        return actions, outputs if is_continuous else actions[:, None]
+
+class SamplingDriver:
+    """A `BatchPolicy` that keeps, for each decision, the network's flat `inputs` and its `samples`.
+
+    The `victim` proposes the actions, if the behaviour is a guard's.
+    """
+
+    def __init__(self, behaviour: Behaviour, victim: BatchPolicy) -> None:
+        self.behaviour, self._victim = behaviour, victim
+        self.inputs, self.samples = list[np.ndarray](), list[np.ndarray]()
+        self.outputs = np.zeros(0)
+        """The latest."""
+
+    def act(self, observations: object, first: np.ndarray, live: np.ndarray) -> np.ndarray:
+        policy, rng = self.behaviour.policy, self.behaviour.rng
+        inputs, space = (
+            np.array(observations, np.float32).reshape(len(live), -1),
+            policy.network.space,
+        )
+        if isinstance(policy, GuardNetwork):
+            proposed = self._victim.act(observations, first, live)
+            inputs = np.hstack([inputs, proposed[:, None] == np.arange(space.width)])
+        self.outputs = outputs = outputs_of(policy, inputs)
+        if rng and isinstance(space, Box):
+            outputs = outputs + self.behaviour.std * rng.standard_normal(outputs.shape, np.float32)
+        elif rng:
+            outputs = outputs + rng.gumbel(size=outputs.shape)
+        actions = replace(policy.network, quantiles=1).actions(NUMPY, outputs, None)
+        self.inputs.append(inputs)
+        self.samples.append(outputs if isinstance(space, Box) else actions[:, None].copy())
+        return actions
 
 
 class Experience(NamedTuple):
-    """The first three have an entry for each decision, one episode after another."""
+    """The first four have an entry for each decision, one episode after another."""
 
     observations: np.ndarray
+    """The network's inputs."""
+    context: np.ndarray
+    """What only the critic is told."""
     samples: np.ndarray
     rewards: np.ndarray
     lengths: np.ndarray
@@ -76,7 +101,7 @@ class Experience(NamedTuple):
         terminated, reward = is_last & self.terminated[episode], self.rewards[rows][..., None]
         cost = (is_last * self.faults[episode]).astype(np.float32)[..., None, None]
         # What follows an episode's time limit was not observed, so its last observation stands in.
-        seen, later = (observed(self.observations[x]) for x in (rows, rows + ~is_last))
+        seen, later = (self.observed(x) for x in (rows, rows + ~is_last))
         return Rollout(
             seen,
             {AGENT: np.zeros((*rows.shape, 1, 0), np.float32)},  # type: ignore[dict-item]
@@ -91,8 +116,8 @@ class Experience(NamedTuple):
             {},
         )
 
-
-def observed(rows: np.ndarray) -> Observation:
-    """Flat observations, as those of a task with one agent."""
-    alive = np.ones((*rows.shape[:-1], 1), bool)
-    return Observation({AGENT: rows[..., None, :]}, {AGENT: None}, {AGENT: alive})
+    def observed(self, rows: np.ndarray) -> Observation:
+        """Those decisions, as a task with one agent would show them."""
+        seen, alive = self.observations[rows], np.ones((*rows.shape, 1), bool)
+        state = np.concatenate([seen, self.context[rows]], axis=-1)
+        return Observation({AGENT: seen[..., None, :]}, {AGENT: None}, {AGENT: alive}, state)

@@ -13,13 +13,18 @@ from tether.store.files import check_format, read_stored_json
 from tether.store.folder import CONFIG, HARDEN_TASK, RunFolder, is_hardening_run
 from tether.stresstest.gate.results import cleared_folder
 from tether.stresstest.own_env.config import EnvStressConfig, env_sha256
-from tether.stresstest.victims import Victim
-from tether.user_code.references import relative_name
+from tether.stresstest.victims import Victim, victim_reference
+from tether.user_code.loading import code_reference
+from tether.user_code.references import CodeReference, relative_name
 
 FORMAT = 1
-HARDENED_ZIP, HARDENED_ONNX, GATE_FOLDER = "hardened.zip", "hardened.onnx", "gate"
+HARDENED_ZIP, HARDENED_ONNX, HARDENED_PY = "hardened.zip", "hardened.onnx", "hardened.py"
+GUARDED = "policy"
+"""The name of the guarded victim in the last of those."""
+GATE_FOLDERS = {False: "gate", True: "gate-straight"}
+"""By whether the gate is on the straight road."""
 STATISTICS = expected_name(Path(HARDENED_ZIP))
-_POLICY_FILES = HARDENED_ZIP, HARDENED_ONNX, STATISTICS
+_POLICY_FILES = HARDENED_ZIP, HARDENED_ONNX, HARDENED_PY, STATISTICS
 _IN_WORDS = {
     "victim_fingerprint": "the victim has changed",
     "env_sha256": "the environment's file has changed",
@@ -27,13 +32,15 @@ _IN_WORDS = {
 
 
 def hardening_folder(
-    out: str | os.PathLike[str] | None, victim: Path, overwrite: bool, resume: bool
+    out: str | os.PathLike[str] | None, victim: object, overwrite: bool, resume: bool
 ) -> RunFolder:
     """Nothing is touched yet. No file of the user's may be in the way, least of all the victim."""
+    reference = victim_reference(victim) or code_reference(victim)
+    own = reference.file if isinstance(reference, CodeReference) else Path(str(reference))
     if out is not None:
         is_own = is_hardening_run(path := usable_path(out))
         for file in (path / name for name in _POLICY_FILES if (path / name).exists()):
-            if victim.exists() and file.samefile(victim):
+            if own and own.exists() and file.samefile(own):
                 raise InputError(f"the victim is the policy in {path}. Choose another --out.")
             if not is_own:
                 raise InputError(f"{file} would be lost. Choose another --out.")
@@ -41,7 +48,7 @@ def hardening_folder(
             if not is_own:
                 raise InputError(f"{path} is no hardening run. Choose another --out.")
             return RunFolder.reopened(path)
-    return RunFolder(out, f"harden-{victim.stem}", overwrite)
+    return RunFolder(out, f"harden-{Path(str(reference)).stem}", overwrite)
 
 
 def claim(
@@ -55,6 +62,7 @@ def claim(
         "env_sha256": env_sha256(env),
         "env": relative_name(env.name, folder.path),
         "highway_config": to_data(env.config),
+        "batched": victim.batched,
         "scenario": to_data(plan.setup.scenario),
     }
     if folder.resumed:
@@ -72,5 +80,6 @@ def claim(
     with folder.writing():
         for name in _POLICY_FILES:
             (folder.path / name).unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # There is none, or it holds files of the user's.
-        cleared_folder(folder.path / GATE_FOLDER).rmdir()
+    for name in GATE_FOLDERS.values():
+        with contextlib.suppress(OSError):  # There is none, or it holds files of the user's.
+            cleared_folder(folder.path / name).rmdir()

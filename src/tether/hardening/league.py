@@ -54,7 +54,9 @@ class League:
         self._teams.forget(_KEPT_RECORD)
         self._search.learn(result)
 
-    def best_on(self, seeds: Sequence[int], decisions: int) -> SearchJob:
-        """A job in which each of the best teams plays all of these seeds."""
-        trials = (TeamTrial(x, tuple(seeds), "training") for x in self._teams.best(_BEST_TEAMS))
-        return SearchJob(tuple(trials), decisions, self._search.state.signatures)
+    def best_on(self, seeds: Sequence[int], decisions: int, capacity: int) -> list[SearchJob]:
+        """Jobs of up to `capacity` episodes, in which each of the best teams plays all `seeds`."""
+        trials = [TeamTrial(x, tuple(seeds), "training") for x in self._teams.best(_BEST_TEAMS)]
+        size, known = capacity // len(seeds), self._search.state.signatures
+        firsts = range(0, len(trials), size)
+        return [SearchJob(tuple(trials[n : n + size]), decisions, known) for n in firsts]

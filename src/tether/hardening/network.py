@@ -1,5 +1,7 @@
-"""The victim's network, in the form in which it is retrained."""
+"""The network that is trained: the victim's own, or a guard for it."""
 
+import itertools
+import math
 from dataclasses import replace
 from typing import cast
 
@@ -8,12 +10,42 @@ import jax
 import numpy as np
 from jax import Array
 
-from tether.errors import InputError
 from tether.policies.loaders.sb3.compiled import JAX
-from tether.policies.loaders.sb3.network import NUMPY, Backend, NumpyNetwork, Sb3Network, Weights
-from tether.spec import Box
+from tether.policies.loaders.sb3.network import (
+    NUMPY,
+    Backend,
+    Input,
+    Layer,
+    NumpyNetwork,
+    Sb3Network,
+    Weights,
+)
+from tether.spec import Box, Discrete
 
-_LEAST_SPREAD = 0.01
+_LEAST_SPREAD, _GUARD_WIDTHS = 0.01, (128, 128)
+TOLERANCE = 2.0
+"""A guard replaces an action whose score is more than this below the best."""
+
+
+class GuardNetwork(NumpyNetwork):
+    """It scores each action from the observation alone.
+
+    In training, its input is followed by the victim's action as a one-hot vector, and that action's
+    score is raised by the `TOLERANCE`.
+    """
+
+    @staticmethod
+    def blank(observation: Box, action: Discrete, rng: np.random.Generator) -> "GuardNetwork":
+        """One that passes every action."""
+        sizes = list(itertools.pairwise((observation.width, *_GUARD_WIDTHS, action.n)))
+        layers, weights = list[Layer](), {}
+        for number, (inputs, outputs) in enumerate(sizes):
+            gain = math.sqrt(1 / inputs) * (number < len(_GUARD_WIDTHS))
+            weights[f"{number}.weight"] = np.float32(gain * rng.standard_normal((outputs, inputs)))
+            weights[f"{number}.bias"] = np.zeros(outputs, np.float32)
+            layers += Layer("linear", str(number)), Layer("activation", "ReLU")
+        design = Sb3Network((Input("", observation.shape),), (), tuple(layers[:-1]), action)
+        return GuardNetwork(design, weights)
 
 
 class VictimNetwork(eqx.Module):
@@ -32,15 +64,17 @@ class VictimNetwork(eqx.Module):
     memory_size = reach = 0
 
     @staticmethod
-    def of(policy: NumpyNetwork, observations: np.ndarray) -> "VictimNetwork":
-        """It gives the same outputs as `policy`. The `observations` are typical flat rows."""
+    def of(policy: NumpyNetwork, inputs: np.ndarray) -> "VictimNetwork":
+        """It gives the same outputs as `policy`. The `inputs` are typical flat rows."""
         design, weights = policy.network, dict(policy.weights)
+        observations = inputs[:, : _observed_width(design)]
         mean, spread = np.zeros(observations.shape[1]), np.ones(observations.shape[1])
         if names := _standardised_layer(policy):
             weight, bias = names
             mean, spread = observations.mean(0), np.maximum(observations.std(0), _LEAST_SPREAD)
-            weights[bias] = weights[bias] + weights[weight] @ mean
-            weights[weight] = weights[weight] * spread
+            if not isinstance(policy, GuardNetwork):  # A new guard's weights suit such inputs.
+                weights[bias] = weights[bias] + weights[weight] @ mean
+                weights[weight] = weights[weight] * spread
         learned = {name: x for name, x in weights.items() if name.endswith((".weight", ".bias"))}
         parts = learned, {x: weights[x] for x in weights if x not in learned}, mean, spread
         arrays = jax.tree.map(lambda x: jax.device_put(np.asarray(x, np.float32)), parts)
@@ -48,10 +82,12 @@ class VictimNetwork(eqx.Module):
 
     def __call__(self, memory: Array, values: Array) -> tuple[Array, Array]:
         fixed, mean, spread = jax.lax.stop_gradient((self.fixed, self.mean, self.spread))
-        rows = ((values - mean) / spread).reshape(-1, values.shape[-1])
+        seen, proposed = values[..., : len(mean)], values[..., len(mean) :]
+        rows = ((seen - mean) / spread).reshape(-1, len(mean))
         weights = cast(Weights, {**self.learned, **fixed})
         outputs = network_outputs(JAX, self.design, weights, cast(np.ndarray, rows))
-        return memory, cast(Array, outputs).reshape(*values.shape[:-1], -1)
+        scores = cast(Array, outputs).reshape(*values.shape[:-1], -1)
+        return memory, scores + TOLERANCE * proposed if proposed.shape[-1] else scores
 
     def written_to(self, policy: NumpyNetwork) -> NumpyNetwork:
         """The policy with these weights, for observations as they come."""
@@ -63,10 +99,10 @@ class VictimNetwork(eqx.Module):
         return replace(policy, weights={**policy.weights, **weights})
 
 
-def trainable(policy: object) -> NumpyNetwork:
-    """The policy itself, or else an `InputError` that says why its weights cannot be trained."""
+def why_untrainable(policy: object) -> str | None:
+    """None for a policy whose own weights can be trained."""
     if not isinstance(policy, NumpyNetwork):
-        raise InputError("it is no Stable-Baselines3 .zip, so its weights cannot be trained")
+        return "it is no Stable-Baselines3 .zip"
     design, space = policy.network, policy.network.space
     (part, *others), is_single = design.inputs, isinstance(space, Box) or len(space.sizes) == 1
     problems = {
@@ -76,14 +112,20 @@ def trainable(policy: object) -> NumpyNetwork:
         "its observation is discrete": part.choices,
         "it chooses several discrete actions at once": not is_single,
     }
-    for problem in filter(problems.get, problems):
-        raise InputError(problem)
-    return policy
+    return next(filter(problems.get, problems), None)
 
 
-def outputs_of(policy: NumpyNetwork, observations: np.ndarray) -> np.ndarray:
-    """For each row, the score of each action, or a continuous action before it is bounded."""
-    return network_outputs(NUMPY, policy.network, policy.weights, observations)
+def outputs_of(policy: NumpyNetwork, inputs: np.ndarray) -> np.ndarray:
+    """For each flat row, the score of each action, or a continuous action before it is bounded."""
+    seen, proposed = inputs[:, : _observed_width(policy.network)], proposals_in(policy, inputs)
+    outputs = network_outputs(NUMPY, policy.network, policy.weights, seen)
+    return outputs if proposed is None else outputs + TOLERANCE * proposed
+
+
+def proposals_in(policy: NumpyNetwork, inputs: np.ndarray) -> np.ndarray | None:
+    """The victim's one-hot actions, if these are a guard's inputs."""
+    is_guard = isinstance(policy, GuardNetwork)
+    return inputs[:, _observed_width(policy.network) :] if is_guard else None
 
 
 def network_outputs(
@@ -91,6 +133,10 @@ def network_outputs(
 ) -> np.ndarray:
     outputs = design.outputs(on, weights, rows, (), np.zeros(0, bool))[0]
     return cast(np.ndarray, outputs.reshape(len(rows), design.quantiles, -1).mean(axis=1))
+
+
+def _observed_width(design: Sb3Network) -> int:
+    return math.prod(design.inputs[0].shape)
 
 
 def _standardised_layer(policy: NumpyNetwork) -> tuple[str, str] | None:

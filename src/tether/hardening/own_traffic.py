@@ -1,10 +1,8 @@
-"""What a worker does to compare the two policies in the real environment. It needs no JAX."""
+"""What a worker does to measure its victim in the real environment. It needs no JAX."""
 
-from pathlib import Path
 from typing import NamedTuple
 
-from tether.driving.highway_env.simulator import HighwayEnvSimulator
-from tether.stresstest.own_env.victim import load_env_victim
+from tether.policies.guard import GuardedEpisodes
 from tether.stresstest.own_env.worker import EnvWorker
 
 
@@ -17,22 +15,14 @@ class RealEpisode(NamedTuple):
     decisions: int
     total_speed: float
     total_reward: float
+    changed: int
+    """The actions that a guard replaced."""
 
 
-def drive_both(worker: EnvWorker, hardened: Path, seed: int) -> tuple[RealEpisode, RealEpisode]:
-    """The worker's own victim, and then the policy in that file."""
-    simulator, original = worker.simulator, worker.simulator.victim
-    before = _drive(simulator, seed)
-    with simulator.env.in_use():
-        simulator.victim = load_env_victim(hardened, simulator.env.wrapped)[1]
-    try:
-        return before, _drive(simulator, seed)
-    finally:
-        simulator.victim = original
-
-
-def _drive(simulator: HighwayEnvSimulator, seed: int) -> RealEpisode:
+def drive(worker: EnvWorker, seed: int) -> RealEpisode:
+    simulator, victim = worker.simulator, worker.simulator.victim
     played, core = simulator.play(seed, None, None), simulator.env.core
     arrived = bool(core._is_terminated() and core.vehicle.on_road and not played.crashed)
-    totals = sum(played.speeds), sum(played.rewards)
-    return RealEpisode(played.crashed, arrived, len(played.actions), *totals)
+    totals = len(played.actions), sum(played.speeds), sum(played.rewards)
+    changed = victim.changed if isinstance(victim, GuardedEpisodes) else 0
+    return RealEpisode(played.crashed, arrived, *totals, changed)

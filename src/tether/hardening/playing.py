@@ -2,22 +2,26 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
+from tether.driving.highway.scenario import HighwayScenario
 from tether.driving.twin.dynamics import surveyed
-from tether.driving.twin.model import VICTIM, Bodies
+from tether.driving.twin.model import VICTIM, Bodies, TwinModel
 from tether.driving.twin.reading.environment import TwinReader
 from tether.driving.twin.reading.rewards import read_reward
 from tether.driving.twin.reading.stock import Mismatch
+from tether.driving.twin.real_sensing import RealSensing
 from tether.driving.twin.rewards import Situation
 from tether.driving.twin.rollout import TwinRollout
-from tether.hardening.experience import Behaviour, Experience
+from tether.hardening.experience import Behaviour, Experience, SamplingDriver
+from tether.hardening.shield_labels import ShieldSample, shield_sample
+from tether.hardening.surroundings import surroundings
 from tether.runtime.compiling import outermost_jit
+from tether.runtime.last_axis.vmap import vmap_last_axis
 from tether.stresstest.own_env.compiled.scoring import SearchResult
 from tether.stresstest.own_env.compiled.search import SearchJob
 from tether.stresstest.own_env.compiled.signatures import expected
@@ -31,17 +35,27 @@ class Attacked(NamedTuple):
     episodes: Experience
 
 
-def check_twin(worker: TwinWorker) -> float:
-    """The victim's lowest target speed. It raises `Mismatch` if the twin lacks the reward."""
-    for part in worker.reader.foreign_parts:
-        raise Mismatch(f"the twin does not have {part}")
-    read_reward(worker.reader)
-    return min(worker.reader.spec.model.target_speeds, default=0.0)
+class TwinTraits(NamedTuple):
+    """What training needs to know of the twin."""
+
+    capacity: int
+    """The most episodes in a job."""
+    lowest_speed: float
+    """Of the victim's target speeds."""
+    has_reward: bool
+    """If not, each step goes through the real environment."""
+
+
+def traits_of(worker: TwinWorker) -> TwinTraits:
+    has_reward = _reward_of(worker.reader) is not None
+    capacity = worker.capacity if has_reward else RealSensing.capacity
+    speeds = worker.reader.spec.model.target_speeds
+    return TwinTraits(capacity, min(speeds, default=0.0), has_reward)
 
 
 def play_attacks(worker: TwinWorker, behaviour: Behaviour, job: SearchJob) -> Attacked:
     """A crash that the monitor does not judge counts by the mean verdict on its signature."""
-    worker.drive_with(driver := _SamplingDriver(behaviour))
+    driver = _seated(worker, behaviour)
     result, rollout = worker.searched(job)
     chances = {name: expected(name, job.signatures).failure for name in set(result.signatures)}
     faults = np.array([chances[name] for name in result.signatures]) * rollout.crashed
@@ -54,48 +68,63 @@ def play_own_traffic(
     worker: TwinWorker, behaviour: Behaviour, seeds: Sequence[int], decisions: int
 ) -> Experience:
     """Every crash counts here, whoever is at fault."""
-    worker.drive_with(driver := _SamplingDriver(behaviour))
+    driver = _seated(worker, behaviour)
     rollout = worker.rollout(seeds, [None] * len(seeds), decisions)
     return _episodes(rollout, driver, 1.0 * (rollout.crashed | rollout.left_road))
 
 
-@dataclass
-class _SamplingDriver:
-    """A `BatchPolicy` that keeps what it drew, since a continuous action is bounded afterwards."""
-
-    behaviour: Behaviour
-    samples: list[np.ndarray] = field(default_factory=list)
-
-    def act(self, observations: object, first: np.ndarray, live: np.ndarray) -> np.ndarray:
-        actions, samples = self.behaviour.act(np.asarray(observations))
-        self.samples.append(samples)
-        return actions
+def play_straight_road(
+    worker: TwinWorker, behaviour: Behaviour, scenario: HighwayScenario
+) -> ShieldSample:
+    assert behaviour.rng and not isinstance(worker.own_victim, str)
+    return shield_sample(scenario, SamplingDriver(behaviour, worker.own_victim), behaviour.rng)
 
 
-def _episodes(rollout: TwinRollout, driver: _SamplingDriver, faults: np.ndarray) -> Experience:
-    lengths, decisions = rollout.lengths, rollout.decisions
+def _seated(worker: TwinWorker, behaviour: Behaviour) -> SamplingDriver:
+    assert not isinstance(worker.own_victim, str)
+    if not _reward_of(worker.reader):
+        worker.use_real_steps()
+    worker.drive_with(driver := SamplingDriver(behaviour, worker.own_victim))
+    return driver
+
+
+def _episodes(rollout: TwinRollout, driver: SamplingDriver, faults: np.ndarray) -> Experience:
+    lengths, decisions, spec = rollout.lengths, rollout.decisions, rollout.reader.spec
     episode = np.repeat(np.arange(len(lengths)), lengths)
     age = np.arange(len(episode)) - (lengths.cumsum() - lengths)[episode]
-    at = rollout.firsts[episode] + age, rollout.rows[episode]
+    at, reward = (rollout.firsts[episode] + age, rollout.rows[episode]), _reward_of(rollout.reader)
     with jax.enable_x64():
-        rewards = np.array([_reward_of(rollout.reader)(x.after, x.action) for x in decisions])
+        rewards = np.array([reward(x.after, x.action) if reward else x.reward for x in decisions])
+        context = np.array([_surroundings(spec.model, x.before.bodies) for x in decisions])[at]
     speeds = np.array([x.after.speed[:, VICTIM] for x in decisions])[at]
-    is_early = lengths < rollout.reader.spec.rules.decisions
+    is_attacked = np.array(list(map(bool, rollout.takeovers)))[episode]
+    # A twin that needed more slots has played the batch twice.
+    inputs, samples = (np.array(x[-len(decisions) :])[at] for x in (driver.inputs, driver.samples))
     return Experience(
-        np.array([x.observation for x in decisions], np.float32)[at].reshape(len(episode), -1),
-        # A twin that needed more slots has played the batch twice.
-        np.array(driver.samples[-len(decisions) :])[at],
+        inputs,
+        np.column_stack([context, is_attacked, age]).astype(np.float32),
+        samples,
         rewards[at].astype(np.float32),
         lengths,
-        rollout.crashed | (rollout.ended & is_early),
+        rollout.crashed | (rollout.ended & (lengths < spec.rules.decisions)),
         faults,
         np.bincount(episode, speeds) / lengths,
     )
 
 
+@outermost_jit(0)
+def _surroundings(model: TwinModel, bodies: Bodies) -> Array:
+    features: Array = vmap_last_axis(functools.partial(surroundings, model))(bodies)
+    return features
+
+
 @functools.lru_cache(maxsize=1)
-def _reward_of(reader: TwinReader) -> Callable[[Bodies, np.ndarray | None], Array]:
-    reward, model = read_reward(reader), reader.spec.model
+def _reward_of(reader: TwinReader) -> Callable[[Bodies, np.ndarray | None], Array] | None:
+    """None if only the real environment can give it."""
+    try:
+        reward, model = read_reward(reader), reader.spec.model
+    except Mismatch:
+        return None
 
     @outermost_jit()
     def rewards(bodies: Bodies, actions: np.ndarray | None) -> Array:
@@ -103,4 +132,4 @@ def _reward_of(reader: TwinReader) -> Callable[[Bodies, np.ndarray | None], Arra
             bodies, actions
         )
 
-    return rewards
+    return None if reader.foreign_parts else rewards

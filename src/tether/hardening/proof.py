@@ -1,37 +1,62 @@
-"""The tests of a policy before and after: three stress tests, the own traffic, and a gate."""
+"""The tests of a policy before and after: stress tests, the own traffic, and gates."""
 
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import Literal, NamedTuple
 
 import numpy as np
 from rich.console import Console
 
-from tether.hardening.folder import GATE_FOLDER
-from tether.hardening.settings import OWN_TRAFFIC, HardenSettings
+from tether.hardening.folder import GATE_FOLDERS
+from tether.hardening.own_traffic import RealEpisode, drive
+from tether.hardening.settings import HardenSettings
+from tether.hardening.trainable import straight_road_config
 from tether.report.formatting import count
 from tether.report.hardening import ATTACK_NAMES
 from tether.report.rates import FAULT, VALID, episodes_of, teams, worst_rate
-from tether.settings import to_data
 from tether.store.folder import RunFolder
 from tether.store.harden_summary import AttackFigures, AttackName, CauseOutcome, OwnTrafficFigures
-from tether.store.summary import finished_summary
+from tether.store.summary import StressSummary, finished_summary
 from tether.stresstest.api import StressResult, stress
 from tether.stresstest.gate.api import gate
+from tether.stresstest.own_env.api import Planned, stress_in_env
 from tether.stresstest.own_env.budget import StageBudget, StageProgress
 from tether.stresstest.own_env.config import EnvStressConfig
 from tether.stresstest.own_env.pool import EnvWorkers
+from tether.stresstest.own_env.preparation import Prepared
+from tether.stresstest.own_env.worker import EnvWorker
 from tether.training.evaluation.intervals import mean_interval, rate_interval
 
-if TYPE_CHECKING:  # It needs highway-env, which may not be installed.
-    from tether.hardening.own_traffic import RealEpisode
-    from tether.store.summary import StressSummary
+Stage = Literal["before", "confirmation", "after"]
 
 
-_EXPLORERS_SHARE, _FEWEST_DRIVES, _MOST_DRIVES, _STEPS_A_REAL_DECISION = 0.9, 4, 200, 60
+class AttackPlan(NamedTuple):
+    """One of the stress tests."""
+
+    is_straight: bool
+    before: float
+    """With `after`, its share of the run's budget."""
+    after: float
+    explore: float = EnvStressConfig.explore
+    starts_from: AttackName | None = None
+    """The test of the original whose attackers it begins with."""
+
+
+ATTACKS: dict[AttackName, AttackPlan] = {
+    "fresh": AttackPlan(False, 0.04, 0.045),
+    "warm_started": AttackPlan(False, 0.015, 0.045, starts_from="fresh"),
+    "explorer": AttackPlan(False, 0.015, 0.045, explore=0.9),
+    "straight_fresh": AttackPlan(True, 0.04, 0.04),
+    "straight_warm_started": AttackPlan(True, 0.012, 0.04, starts_from="straight_fresh"),
+    "straight_explorer": AttackPlan(True, 0.012, 0.04, explore=0.9),
+}
+"""The first on each road is longer, since it finds the causes and the teams to start from."""
+_OWN_TRAFFIC, _GATE = 0.035, 0.03
+"""Their shares of the budget, for each policy and for each road."""
+_FEWEST_DRIVES, _MOST_DRIVES, _STEPS_A_REAL_DECISION = 4, 200, 60
 
 
 @dataclass(frozen=True)
@@ -41,88 +66,119 @@ class Proof:
     `env` is as the user gave it.
     """
 
-    plan: EnvStressConfig
     env: object
+    has_straight_road: bool
     settings: HardenSettings
     folder: RunFolder
     screen: Console
 
     @property
-    def first_test(self) -> Path:
-        """That of the original against fresh attackers. Its teams are the warm start."""
-        return self.folder.path / "before-fresh"
+    def plans(self) -> dict[AttackName, AttackPlan]:
+        return {n: x for n, x in ATTACKS.items() if self.has_straight_road or not x.is_straight}
 
-    def attacks(self, victim: Path, stage: str, share: float) -> dict[AttackName, AttackFigures]:
-        """`share` is each test's part of the budget."""
-        setup, budget, figures = self.plan.setup, self.settings.budget(share), {}
-        for name in get_args(AttackName):
+    @property
+    def shares(self) -> tuple[float, float]:
+        """Of the budget, for all tests before training and for all after it."""
+        plans, gates = self.plans.values(), _GATE * (1 + self.has_straight_road)
+        return sum(x.before for x in plans), sum(x.after for x in plans) + 2 * _OWN_TRAFFIC + gates
+
+    def path_of(self, name: AttackName, stage: Stage = "before") -> Path:
+        return self.folder.path / f"{stage}-{name.replace('_', '-')}"
+
+    def attacks(
+        self, plan: EnvStressConfig, prepared: Prepared, stage: Stage
+    ) -> dict[AttackName, AttackFigures]:
+        """Of the victim of that `plan`, which the `prepared` workers hold."""
+        figures = {}
+        for name, attack in self.plans.items():
             self.screen.print(f"\n{stage.capitalize()}: {ATTACK_NAMES[name].lower()}", style="bold")
-            result = stress(
-                victim,
-                env=self.env,
-                highway_config=setup.env.config,
-                scenario=to_data(setup.scenario),
-                simulator="compiled",
-                minutes=budget.minutes,
-                steps=budget.steps,
-                episodes=self.settings.episodes,
-                explore=_EXPLORERS_SHARE if name == "explorer" else None,
-                from_run=self.first_test if name == "warm_started" else None,
-                seed=self.settings.seed_of(f"{stage} {name}"),
-                workers=self.plan.workers,
-                worker_timeout=self.plan.worker_timeout,
-                out=self.folder.reserved(f"{stage}-{name.replace('_', '-')}"),
-                resume=True,
-                quiet=self.screen.quiet,
+            minutes, steps = self.settings.budget(
+                attack.before if stage == "before" else attack.after
             )
+            own = replace(
+                plan,
+                minutes=minutes,
+                steps=steps,
+                episodes=self.settings.episodes,
+                explore=attack.explore,
+                seed=self.settings.seed_of(f"{stage} {name}"),
+                from_run=attack.starts_from and self.path_of(attack.starts_from).resolve(),
+                has_default_budget=False,
+            )
+            out = self.folder.reserved(self.path_of(name, stage).name)
+            if attack.is_straight:
+                result = self._on_straight_road(own, out)
+            else:
+                planned = Planned(own, plan.setup.scenario.limits, shared=prepared)
+                done = stress_in_env(planned, out=out, resume=True, quiet=self.screen.quiet)
+                result = StressResult(*done)
             figures[name] = _attack_figures(result)
         return figures
 
-    def own_traffic(self, workers: EnvWorkers, hardened: Path) -> list[OwnTrafficFigures]:
-        """Before and after, on the seeds from 0 on. The `workers` hold the original."""
-        from tether.hardening.own_traffic import drive_both
-        from tether.stresstest.own_env.worker import EnvWorker
+    def _on_straight_road(self, plan: EnvStressConfig, out: Path) -> StressResult[StressSummary]:
+        return stress(
+            plan.setup.victim,
+            highway_config=straight_road_config(plan.setup.env),
+            batched=plan.setup.batched,
+            minutes=plan.minutes,
+            steps=plan.steps,
+            episodes=plan.episodes,
+            explore=plan.explore,
+            from_run=plan.from_run,
+            seed=plan.seed,
+            out=out,
+            resume=True,
+            quiet=self.screen.quiet,
+        )
 
-        (minutes, steps), wanted = self.settings.budget(OWN_TRAFFIC), self.settings.episodes
+    def own_traffic(self, workers: EnvWorkers, episodes: int | None, who: str) -> OwnTrafficFigures:
+        """From the seeds 0, 1, 2 and so on. With `episodes` None, as many as there is time for."""
+        minutes, steps = self.settings.budget(_OWN_TRAFFIC)
         budget = StageBudget(
             60 * (minutes or math.inf), (steps or math.inf) / _STEPS_A_REAL_DECISION
         )
-        fewest, most = wanted or _FEWEST_DRIVES, wanted or _MOST_DRIVES
-        pairs, file = list[tuple["RealEpisode", "RealEpisode"]](), hardened.resolve()
-        jobs = (workers.submit(EnvWorker.call, drive_both, file, seed) for seed in range(most))
+        fewest, most, drives = (
+            episodes or _FEWEST_DRIVES,
+            episodes or _MOST_DRIVES,
+            list[RealEpisode](),
+        )
+        jobs = (workers.submit(EnvWorker.call, drive, seed) for seed in range(most))
         with (
             StageProgress(
-                self.screen, "Both policies in their own traffic", lambda: count(len(pairs), "seed")
+                self.screen, f"{who} in its own traffic", lambda: count(len(drives), "episode")
             ) as progress,
-            contextlib.closing(workers.in_order(jobs, ahead=1)) as results,
+            contextlib.closing(workers.in_order(jobs)) as results,
         ):
-            for pair in results:
-                pairs.append(pair)
-                budget.used_decisions += sum(drive.decisions for drive in pair)
-                progress.show(done := max(min(budget.used, len(pairs) / fewest), len(pairs) / most))
+            for episode in results:
+                drives.append(episode)
+                budget.used_decisions += episode.decisions
+                done = max(min(budget.used, len(drives) / fewest), len(drives) / most)
+                progress.show(done)
                 if done >= 1:
                     break
-        return [_own_figures(drives) for drives in zip(*pairs, strict=True)]
+        return _own_figures(drives)
 
-    def causes(self, hardened: Path) -> list[CauseOutcome]:
-        """What has become of each cause that the first test found."""
-        self.screen.print("\nAfter: the original's causes", style="bold")
-        summary = finished_summary(self.first_test)
+    def causes(self, plan: EnvStressConfig, name: AttackName) -> list[CauseOutcome]:
+        """What has become of each cause that this test of the original found."""
+        summary, is_straight = finished_summary(self.path_of(name)), ATTACKS[name].is_straight
         assert summary
         shares = {x["id"]: x["share"] for x in summary.get("causes", ())}
         if unexplained := summary.get("unexplained"):
             shares["unexplained"] = unexplained["share"]
         if not summary["valid_failures"]:
             return []
+        where = " on the straight road" * is_straight
+        self.screen.print(f"\nAfter: the original's causes{where}", style="bold")
         result = gate(
-            self.first_test,
-            hardened,
-            env=self.env,
-            highway_config=self.plan.setup.env.config,
+            self.path_of(name),
+            plan.setup.victim,
+            env=None if is_straight else self.env,
+            batched=plan.setup.batched,
+            highway_config=None if is_straight else plan.setup.env.config,
             seed=self.settings.seed_of("gate"),
-            out=self.folder.path / GATE_FOLDER,
-            workers=self.plan.workers,
-            worker_timeout=self.plan.worker_timeout,
+            out=self.folder.path / GATE_FOLDERS[is_straight],
+            workers=None if is_straight else plan.workers,
+            worker_timeout=plan.worker_timeout,
             quiet=self.screen.quiet,
         )
         return [
@@ -132,12 +188,13 @@ class Proof:
                 "share": shares.get(check["id"]),
                 "verdict": check["verdict"],
                 "evidence": check["evidence"],
+                "gate": GATE_FOLDERS[is_straight],
             }
             for check in result.summary["causes"]
         ]
 
 
-def _attack_figures(result: "StressResult[StressSummary]") -> AttackFigures:
+def _attack_figures(result: StressResult[StressSummary]) -> AttackFigures:
     name, rate = worst_rate(summary := result.summary, FAULT)
     worst = teams(summary)[name]
     return {
@@ -150,9 +207,10 @@ def _attack_figures(result: "StressResult[StressSummary]") -> AttackFigures:
     }
 
 
-def _own_figures(drives: Sequence["RealEpisode"]) -> OwnTrafficFigures:
-    crashed, arrived, decisions, speeds, rewards = map(np.array, zip(*drives, strict=True))
+def _own_figures(drives: Sequence[RealEpisode]) -> OwnTrafficFigures:
+    crashed, arrived, decisions, speeds, rewards, changed = map(np.array, zip(*drives, strict=True))
     means = {"mean_speed": mean_interval(speeds, decisions), "return": mean_interval(rewards)}
+    means |= {"changed_share": mean_interval(changed, decisions)} if changed.any() else {}
     rates = {"crash_rate": rate_interval(crashed), "arrival_rate": rate_interval(arrived)}
     return {
         "episodes": len(drives),
@@ -160,5 +218,6 @@ def _own_figures(drives: Sequence["RealEpisode"]) -> OwnTrafficFigures:
         "arrival_rate": float(arrived.mean()),
         "mean_speed": float(speeds.sum() / decisions.sum()),
         "return": float(rewards.mean()),
+        "changed_share": float(changed.sum() / decisions.sum()),
         "intervals": rates | {name: ends for name, ends in means.items() if ends},
     }

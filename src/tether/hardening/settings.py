@@ -1,4 +1,4 @@
-"""A hardening run's settings, and how its budget is shared among its stages."""
+"""A hardening run's settings, and the budget of each stage."""
 
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
@@ -8,9 +8,8 @@ import numpy as np
 from tether.settings import Count, Positive, Seed, Settings, Share, at_most
 
 _DEFAULT_MINUTES, _MINUTES_IN_A_WEEK = 20.0, 7 * 24 * 60
-BEFORE, AFTER, OWN_TRAFFIC, GATE = 0.035, 0.07, 0.07, 0.05
-"""Of the minutes. The first two are for each of three attacks, and training takes what is left."""
-_STEPS_FOR_EACH_SHARE = 1 / (3 * BEFORE + 3 * AFTER)
+_TEST_STEPS = 3.0
+"""With `steps`, a test takes its share of so many times as many."""
 
 
 class StageLimits(NamedTuple):
@@ -26,6 +25,7 @@ class HardenSettings(Settings):
 
     max_fault_rate: Share = 0.05
     min_return: Share = 0.8
+    max_changed: Share = 0.1
     minutes: Annotated[Positive, at_most(_MINUTES_IN_A_WEEK)] | None = None
     steps: Count | None = None
     episodes: Count | None = None
@@ -39,7 +39,7 @@ class HardenSettings(Settings):
         minutes, steps = self.total_minutes, self.steps
         return StageLimits(
             minutes and share * minutes,
-            steps and max(int(share * _STEPS_FOR_EACH_SHARE * steps), 1),
+            steps and max(int(share * _TEST_STEPS * steps), 1),
         )
 
     def seed_of(self, stage: str) -> int:

@@ -1,21 +1,24 @@
-"""Train the victim against the league and in its own traffic, and keep candidates on the way."""
+"""Train against the league, in the own traffic and from the shield, and keep candidates."""
 
 import math
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from rich.console import Console
 
+from tether.driving.highway.scenario import HighwayScenario
 from tether.driving.twin.programs import BATCH
 from tether.errors import RunStopped, located
 from tether.hardening import playing
 from tether.hardening.candidates import OwnDriving, PolicyCandidate, chosen
 from tether.hardening.experience import Behaviour, Experience
 from tether.hardening.league import League, LeagueState
-from tether.hardening.learner import VictimLearner
+from tether.hardening.learner import MINIBATCH, VictimLearner
 from tether.hardening.settings import HardenSettings
+from tether.hardening.shield_labels import ShieldSample
 from tether.policies.loaders.sb3.network import NumpyNetwork
 from tether.report.formatting import number, percent
 from tether.settings import Settings, build, to_data
@@ -27,11 +30,43 @@ from tether.stresstest.own_env.search import SEARCH_SEEDS
 from tether.stresstest.own_env.worker import Facts
 from tether.training.loop import StopSignals
 
-_ATTACK_DECISIONS, _LONGEST_OWN_S, _FEWEST_UPDATES = 20_000, 60.0, 8
+_ATTACK_DECISIONS, _LONGEST_OWN_S, _FEWEST_UPDATES = 28_000, 60.0, 8
 _CANDIDATES, _ATTACKED_SEEDS, _CHECKPOINT_EVERY_S = 12, 64, 30.0
+_SHIELD_WEIGHTS, _SHIELD_FACTORS = (0.003, 0.3), {False: 1.15, True: 0.93}
+"""The range of its weight, and the factor in an update by whether the policy is too careful."""
+_LONGER_EPISODES = 1.1
+"""A batch has so many times the original's decisions, since a safer policy drives for longer."""
+_CHANGE_FINE = 2.5
+"""What a guard pays for changing an action, in a usual decision's rewards."""
 _LIMIT_SHARE = 0.25
 """Training's mean includes weak teams and the own traffic, so it has to be well under the limit."""
-_Round = tuple[Future[playing.Attacked], Future[Experience]]
+
+
+class Arena(NamedTuple):
+    """Where the policy trains."""
+
+    twin: TwinLink
+    facts: Facts
+    capacity: int
+    """The most episodes in one of the twin's jobs."""
+    shielded: HighwayScenario | None
+    """The straight road, if the victim can drive there and the shield has its actions."""
+
+
+class _Played(NamedTuple):
+    """One version's episodes."""
+
+    attacked: playing.Attacked
+    own: Experience
+    straight: ShieldSample | None
+
+    @property
+    def decisions(self) -> int:
+        straight = len(self.straight.labelled.inputs) if self.straight else 0
+        return len(self.attacked.episodes.rewards) + len(self.own.rewards) + straight
+
+
+_Round = tuple[Future[playing.Attacked], Future[Experience], Future[ShieldSample] | None]
 
 
 @dataclass(frozen=True)
@@ -42,6 +77,7 @@ class RetrainingState(Settings):
     allowed_seconds: float | None = None
     steps: int = 0
     updates: int = 0
+    shield_weight: float = _SHIELD_WEIGHTS[0]
     candidates: tuple[PolicyCandidate, ...] = ()
     league: LeagueState | None = None
 
@@ -62,16 +98,16 @@ class Retraining:
         self,
         original: NumpyNetwork,
         settings: HardenSettings,
-        twin: TwinLink,
-        facts: Facts,
+        arena: Arena,
         league: League,
         folder: RunFolder,
     ) -> None:
-        self._original, self._settings, self._twin = original, settings, twin
-        self._league, self._folder, self._facts = league, folder, facts
+        self._original, self._settings, self._arena = original, settings, arena
+        self._league, self._folder, self._twin, facts = league, folder, arena.twin, arena.facts
+        self._facts = facts
         self._seed = settings.seed_of("training")
         decisions = min(_ATTACK_DECISIONS, (settings.steps or math.inf) / _FEWEST_UPDATES / 2)
-        self._attacks = max(int(decisions) // facts.horizon, 1)
+        self._attacks = min(max(int(decisions) // facts.horizon, 1), arena.capacity)
         self._own_episodes = min(self._attacks, BATCH)
         self._own_decisions = max(round(_LONGEST_OWN_S / facts.decision_s), facts.horizon)
         self._state, self._policies = RetrainingState(), list[NumpyNetwork]()
@@ -94,12 +130,13 @@ class Retraining:
             try:
                 waiting = None if self._is_done(budget) else self._submit(learner)
                 while waiting:
-                    attacked, own = waiting[0].result(), waiting[1].result()
+                    attacks, own, straight = waiting
+                    played = _Played(attacks.result(), own.result(), straight and straight.result())
                     with stops.held():
-                        self._league.learn(attacked.result)
-                        budget.used_decisions += len(attacked.episodes.rewards) + len(own.rewards)
+                        self._league.learn(played.attacked.result)
+                        budget.used_decisions += played.decisions
                         waiting = self._submit(learner) if budget.used < 1 else None
-                        self._update(learner, attacked.episodes, own, budget)
+                        self._update(learner, played, budget)
                     if not waiting or budget.used * _CANDIDATES >= len(self._policies):
                         self._add_candidate(learner.policy)
                     progress.show(budget.used)
@@ -111,7 +148,7 @@ class Retraining:
                 self._add_candidate(learner.policy)
                 self._save(learner)
         limit = _LIMIT_SHARE * self._settings.max_fault_rate
-        index = chosen(self._state.candidates, limit, self._settings.min_return)
+        index = chosen(self._state.candidates, limit, self._settings)
         return Retrained(self._policies[index], index, self._state)
 
     def _is_done(self, budget: StageBudget) -> bool:
@@ -120,12 +157,13 @@ class Retraining:
     def _begin(self) -> VictimLearner:
         """The original's episodes are played again on resuming, since they shape the learner."""
         typical, rng = self._add_candidate(self._original), np.random.default_rng(self._seed)
-        attacks, own = self._attacks * self._facts.horizon, self._own_episodes
-        own *= min(self._own_decisions, int(typical[1].lengths.max()))
-        batch = max(round(0.8 * (attacks + own) / 1024), 1) * 1024
+        usual = self._attacks * typical[0].lengths.mean() + typical[1].lengths.sum()
+        batch = math.ceil(_LONGER_EPISODES * usual / MINIBATCH) * MINIBATCH
         size = max(abs(self._state.candidates[0].driving.mean_return), 1.0)
+        fine = _CHANGE_FINE * size / float(typical[1].lengths.mean())
+        seen = Experience.joined(typical)
         learner = VictimLearner(
-            self._original, Experience.joined(typical), self._facts.decision_s, batch, size, rng
+            self._original, seen, self._facts.decision_s, batch, size, fine, rng
         )
         if self._folder.resumed and (checkpoint := read_checkpoint(self._folder.path)):
             with located(str(self._folder.path / CHECKPOINTS[0])):
@@ -144,35 +182,40 @@ class Retraining:
         job = self._league.propose(self._attacks, self._facts.horizon)
         rng = np.random.default_rng([self._seed, self._league.state.search.proposed_episodes])
         seeds = rng.choice(sorted({seed for seed, _ in job.episodes}), self._own_episodes).tolist()
-        one, another = learner.exploring(rng.spawn(2))
+        (first, second, third), road = learner.exploring(rng.spawn(3)), self._arena.shielded
         return (
-            self._twin.submit(playing.play_attacks, one, job),
-            self._twin.submit(playing.play_own_traffic, another, seeds, self._own_decisions),
+            self._twin.submit(playing.play_attacks, first, job),
+            self._twin.submit(playing.play_own_traffic, second, seeds, self._own_decisions),
+            road and self._twin.submit(playing.play_straight_road, third, road),
         )
 
-    def _update(
-        self, learner: VictimLearner, attacked: Experience, own: Experience, budget: StageBudget
-    ) -> None:
+    def _update(self, learner: VictimLearner, played: _Played, budget: StageBudget) -> None:
         """While the policy is too careful to do its job, any fault rate is allowed.
 
         The multiplier then falls. A limit that cannot be met would else end in a car that crawls.
         """
-        state, settings, driving = self._state, self._settings, OwnDriving.of(own)
-        is_too_careful = driving.is_too_careful(state.candidates[0].driving, settings.min_return)
+        state, settings, attacked = self._state, self._settings, played.attacked.episodes
+        driving, share = OwnDriving.of(played.own, learner.policy), min(budget.used, 1)
+        is_too_careful = driving.is_too_careful(state.candidates[0].driving, settings)
         limit = 1.0 if is_too_careful else _LIMIT_SHARE * settings.max_fault_rate
         rng = np.random.default_rng([self._seed, state.updates, 1])
         before = learner.state
-        metrics = learner.update(
-            Experience.joined([attacked, own]), limit, min(budget.used, 1), rng
-        )
+        episodes = Experience.joined([attacked, played.own])
+        metrics = learner.update(episodes, limit, share, rng)
         if not all(map(math.isfinite, metrics.values())):
             learner.state = before
             raise RunStopped("retraining gave a value that is not finite. Try another --seed.")
+        if played.straight:
+            factor = _SHIELD_FACTORS[is_too_careful]
+            weight = float(np.clip(factor * state.shield_weight, *_SHIELD_WEIGHTS))
+            learner.imitate(played.straight.labelled, weight, episodes.observations, share, rng)
+            metrics |= {"unsafe_share": played.straight.unsafe_share, "shield_weight": weight}
+            state = replace(state, shield_weight=weight)
         steps, seconds = budget.used_decisions, budget.used_seconds
         self._state = replace(state, steps=steps, seconds=seconds, updates=state.updates + 1)
         fault_rate = float(attacked.faults.mean())
         figures = {"return": driving.mean_return, "fault_rate": fault_rate}
-        figures["own_crash_rate"] = driving.crash_rate
+        figures |= {"own_crash_rate": driving.crash_rate, "changed_share": driving.changed_share}
         self._folder.log({"steps": steps, "seconds": seconds, **figures, **metrics})
         self._figures = (
             f"{steps:,} decisions, fault rate {percent(fault_rate)}, "
@@ -183,14 +226,15 @@ class Retraining:
         """It is measured on starts that it does not train on. Those episodes are returned."""
         first = SEARCH_SEEDS[1] + self._seed // 4
         seeds, behaviour = range(first, first + self._own_episodes), Behaviour(policy)
-        job = self._league.best_on(seeds[:_ATTACKED_SEEDS], self._facts.horizon)
-        attacks = self._twin.submit(playing.play_attacks, behaviour, job)
+        some = seeds[:_ATTACKED_SEEDS]
+        jobs = self._league.best_on(some, self._facts.horizon, self._arena.capacity)
+        attacks = [self._twin.submit(playing.play_attacks, behaviour, job) for job in jobs]
         own = self._twin.submit(playing.play_own_traffic, behaviour, seeds, self._own_decisions)
-        attacked, driven = attacks.result().episodes, own.result()
-        worst = float(attacked.faults.reshape(len(job.trials), -1).mean(axis=1).max())
+        attacked, driven = Experience.joined([x.result().episodes for x in attacks]), own.result()
+        worst = float(attacked.faults.reshape(-1, len(some)).mean(axis=1).max())
         candidates = (
             *self._state.candidates,
-            PolicyCandidate(self._state.steps, worst, OwnDriving.of(driven)),
+            PolicyCandidate(self._state.steps, worst, OwnDriving.of(driven, policy)),
         )
         self._state, self._policies = (
             replace(self._state, candidates=candidates),

@@ -3,10 +3,17 @@
 from collections.abc import Iterator, Mapping
 
 from tether.hardening.candidates import LEAST_SPEED_SHARE, least_return
+from tether.hardening.proof import ATTACKS
 from tether.hardening.settings import HardenSettings
 from tether.report.formatting import number, percent
 from tether.report.hardening import ATTACK_NAMES
 from tether.store.harden_summary import AttackFigures, AttackName, PolicyFigures
+
+
+def on_road(
+    attacks: Mapping[AttackName, AttackFigures], is_straight: bool
+) -> dict[AttackName, AttackFigures]:
+    return {name: x for name, x in attacks.items() if ATTACKS[name].is_straight == is_straight}
 
 
 def worst_fault_rate(attacks: Mapping[AttackName, AttackFigures]) -> float:
@@ -17,12 +24,14 @@ def shortfalls(
     before: PolicyFigures, after: PolicyFigures, settings: HardenSettings
 ) -> Iterator[str]:
     """A sentence for each part of the goal that was not met."""
-    name, test = max(after["attacks"].items(), key=lambda pair: pair[1]["fault_rate"])
-    if test["fault_rate"] > settings.max_fault_rate:
-        yield (
-            f"Against {ATTACK_NAMES[name].lower()}, its fault rate is "
-            f"{percent(test['fault_rate'])}, and the limit is {percent(settings.max_fault_rate)}."
-        )
+    for is_straight in (False, True):
+        rates = {x: y["fault_rate"] for x, y in on_road(after["attacks"], is_straight).items()}
+        if max(rates.values(), default=0) > settings.max_fault_rate:
+            name = max(rates, key=rates.__getitem__)
+            yield (
+                f"Against {ATTACK_NAMES[name].lower()}, its fault rate is {percent(rates[name])}, "
+                f"and the limit is {percent(settings.max_fault_rate)}."
+            )
     old, new = before["own_traffic"], after["own_traffic"]
     assert old and new
     if new["return"] < (least := least_return(old["return"], settings.min_return)):
@@ -39,6 +48,11 @@ def shortfalls(
         yield (
             f"It arrives in {percent(new['arrival_rate'])} of the episodes, against "
             f"{percent(old['arrival_rate'])} before."
+        )
+    if new["changed_share"] > settings.max_changed:
+        yield (
+            f"The guard changes {percent(new['changed_share'])} of its actions in its own traffic, "
+            f"and the limit is {percent(settings.max_changed)}."
         )
     if new["mean_speed"] < LEAST_SPEED_SHARE * old["mean_speed"]:
         yield (
@@ -63,10 +77,12 @@ def cautions(
     """What a reader needs to know before believing the verdict, or before trying again."""
     attacks = tested["attacks"].values()
     if worst_fault_rate(tested["attacks"]) > limit:
-        if attackers_lowest < lowest_speed:
+        in_env = worst_fault_rate(on_road(tested["attacks"], False))
+        if in_env > limit and attackers_lowest < lowest_speed:
             yield (
                 f"The policy's actions cannot make it slower than {lowest_speed:g} m/s, but "
-                "attackers may be slower, so no policy can avoid every fault. Give it lower "
+                "attackers in its environment may be slower, so it cannot avoid every fault. "
+                "Give it lower "
                 f"target_speeds, or give a --scenario with min_speed = {lowest_speed:g}."
             )
         return

@@ -15,14 +15,19 @@ ATTACK_NAMES: dict[AttackName, str] = {
     "fresh": "Fresh attackers",
     "warm_started": "Warm-started attackers",
     "explorer": "The explorer",
+    "straight_fresh": "Fresh attackers on the straight road",
+    "straight_warm_started": "Warm-started attackers on the straight road",
+    "straight_explorer": "The explorer on the straight road",
 }
-_Figure = Literal["crash_rate", "arrival_rate", "mean_speed", "return"]
+_Figure = Literal["crash_rate", "arrival_rate", "mean_speed", "return", "changed_share"]
 _OWN_TRAFFIC: dict[_Figure, tuple[str, Callable[[float], str]]] = {
     "crash_rate": ("Crash rate", percent),
     "arrival_rate": ("Arrivals", percent),
     "mean_speed": ("Speed in m/s", number),
     "return": ("Return", number),
+    "changed_share": ("Actions that the guard changes", percent),
 }
+_ONLY_IF_ANY = "arrival_rate", "changed_share"
 
 
 def own_traffic_rows(summary: HardenSummary) -> Iterator[tuple[str, str, str]]:
@@ -31,7 +36,7 @@ def own_traffic_rows(summary: HardenSummary) -> Iterator[tuple[str, str, str]]:
     if len(measured := [x for x in both if x]) < 2:
         return
     for key, (name, shown) in _OWN_TRAFFIC.items():
-        if key != "arrival_rate" or any(x[key] for x in measured):
+        if key not in _ONLY_IF_ANY or any(x[key] for x in measured):
             ends = (" to ".join(map(shown, x["intervals"].get(key, ()))) for x in measured)
             before, after = (
                 shown(x[key]) + f" ({text})" * bool(text)

@@ -3,7 +3,10 @@
 from typing import Literal, TypedDict
 
 FORMAT = 1
-AttackName = Literal["fresh", "warm_started", "explorer"]
+AttackName = Literal[
+    "fresh", "warm_started", "explorer",
+    "straight_fresh", "straight_warm_started", "straight_explorer",
+]  # fmt: skip
 
 
 class AttackFigures(TypedDict):
@@ -26,6 +29,7 @@ OwnTrafficFigures = TypedDict(
         "arrival_rate": float,
         "mean_speed": float,
         "return": float,
+        "changed_share": float,
         "intervals": dict[str, list[float]],
     },
 )
@@ -46,6 +50,8 @@ class CauseOutcome(TypedDict):
     share: float | None
     verdict: str
     evidence: str
+    gate: str
+    """The folder of the gate, which says on which road the cause was found."""
 
 
 class CandidateFigures(TypedDict):
@@ -72,6 +78,8 @@ class HardenSummary(TypedDict):
     env: str
     max_fault_rate: float
     min_return: float
+    max_changed: float | None
+    """None unless the policy gets a guard."""
     files: list[str]
     before: PolicyFigures
     after: PolicyFigures | None

@@ -43,8 +43,8 @@ class _MovedEnv:
 
     def step(
         self, action: object, world: TwinState, seen: np.ndarray | None
-    ) -> tuple[object, bool]:
-        """The observation, and whether the episode has ended. `seen` spares it observing."""
+    ) -> tuple[object, float, bool]:
+        """The observation, the reward, and whether it has ended. `seen` spares it observing."""
         core, given, calls = self.env.core, self._idle if action is None else action, []
 
         def simulate(taken: object = None) -> None:
@@ -63,14 +63,14 @@ class _MovedEnv:
         if seen is not None:
             core.observation_type.observe = seen.copy
         try:
-            observation, _, terminated, truncated, _ = self.env.wrapped.step(copy.deepcopy(given))
+            observation, reward, *ends, _ = self.env.wrapped.step(copy.deepcopy(given))
         finally:
             del core._simulate
             vars(core.observation_type).pop("observe", None)
         if len(calls) != 1:
             raise Mismatch(f"one of its steps is {len(calls)} steps of the simulation")
         self._left.require_unchanged()
-        return copy.deepcopy(observation), bool(terminated or truncated)
+        return copy.deepcopy(observation), float(np.asarray(reward).sum()), any(ends)
 
     def turnover(self) -> tuple[list[int], tuple[float, ...] | None]:
         """The numbers of the cars that it has just removed, and the row of one that it added."""
@@ -145,7 +145,7 @@ class RealSensing:
     def after(
         self, decisions: np.ndarray, actions: np.ndarray | None, moved: Advanced, live: np.ndarray
     ) -> Sensed:
-        world, ended = moved.world, np.zeros(BATCH, bool)
+        world, rewards, ended = moved.world, np.zeros(BATCH), np.zeros(BATCH, bool)
         leaving, new = np.zeros(world.bodies.x.shape, bool), np.zeros((BATCH, len(Bodies._fields)))
         ready = None if self._reader.is_shuffled else moved.observation
         for row in np.flatnonzero(live).tolist():
@@ -154,7 +154,7 @@ class RealSensing:
             action = None if actions is None else actions[row]
             action = int(action) if isinstance(action, np.integer) else action
             seen = None if ready is None else np.asarray(ready[row])
-            self._seen[row], ended[row] = env.step(action, own, seen)
+            self._seen[row], rewards[row], ended[row] = env.step(action, own, seen)
             gone, added = env.turnover()
             leaving[row, :], new[row] = np.isin(bodies.number, gone) if gone else False, added or 0
             if ended[row] or bodies.crashed[VICTIM]:
@@ -163,4 +163,5 @@ class RealSensing:
         arrival = Arrival(car.is_car, *car[:4], car.lane, car.route, car.exponent, car.timer)
         fields = {name: values for name, values in car._asdict().items() if name != "number"}
         padded = [*self._seen, *self._seen[:1] * (BATCH - len(self._seen))]
-        return Sensed(admit(without(world, leaving), arrival, **fields), stack(padded), ended)
+        world = admit(without(world, leaving), arrival, **fields)
+        return Sensed(world, stack(padded), ended, rewards)

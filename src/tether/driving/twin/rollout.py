@@ -31,6 +31,7 @@ class PlayedDecision(NamedTuple):
     frames: Frames
     after: Bodies
     """Before any car has left or arrived."""
+    reward: np.ndarray | None
 
 
 class TwinRollout:

@@ -22,6 +22,8 @@ class Sensed(NamedTuple):
     """After cars have left and arrived."""
     observation: object
     ended: np.ndarray
+    reward: np.ndarray | None = None
+    """Only the real environment gives it."""
 
 
 class Sensing(Protocol):

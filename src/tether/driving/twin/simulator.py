@@ -108,10 +108,11 @@ class TwinSimulator:
             before, commands = batch.world, batch.commands()
             moved = batch.advance(victim, commands, drive)
             drive(moved.world, 0)
+            sensed = sensing.after(batch.decisions, actions, moved, batch.live)
             played = PlayedDecision(
-                before, seen, actions, *commands, moved.frames, moved.world.bodies
+                before, seen, actions, *commands, moved.frames, moved.world.bodies, sensed.reward
             )
-            batch.world, seen, ended = sensing.after(batch.decisions, actions, moved, batch.live)
+            batch.world, seen, ended, _ = sensed
             rollout.add(played, moved, batch, ended)
             batch.live &= ~ended & ~played.after.crashed[:, VICTIM]
             batch.live &= batch.decisions < most[batch.episodes]

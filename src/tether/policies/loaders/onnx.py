@@ -106,19 +106,21 @@ class OnnxPolicy:
             actions[chunk] = self._run(observations, np.resize(chunk, size))[: len(chunk)]
         return actions, memory
 
-    def _run(self, observations: Rows | Mapping[str, Rows], rows: np.ndarray) -> np.ndarray:
+    def first_output(self, observations: Rows | Mapping[str, Rows], rows: np.ndarray) -> np.ndarray:
         parts = observations if isinstance(observations, Mapping) else {"": observations}
         feed = {x.name: parts[x.key][rows].reshape(x.shape).astype(x.dtype) for x in self.feeds}
         try:
             with POLICY_CALLS:
-                output = np.asarray(self._session.run([self._output], feed)[0])
+                return np.asarray(self._session.run([self._output], feed)[0])
         except Exception as error:
             shapes = " and ".join(str(each.shape) for each in feed.values())
             raise InputError(
                 f"the ONNX model failed on observations of shape {shapes} ({_brief(error)}). "
                 f"{self._spaces.wording.failure_hint}"
             ) from None
-        count = len(rows)
+
+    def _run(self, observations: Rows | Mapping[str, Rows], rows: np.ndarray) -> np.ndarray:
+        output, count = self.first_output(observations, rows), len(rows)
         scores = output.dtype.kind == "f" and output.size > count and output.size % count == 0
         if scores and not isinstance(space := self._spaces.action, Box) and np.isnan(output).any():
             raise InputError("the ONNX model gave NaN as an action's score. Check its weights.")

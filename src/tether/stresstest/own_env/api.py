@@ -15,6 +15,7 @@ from tether.store.folder import ATTACKERS, CONFIG, SWEEP, is_env_run
 from tether.store.summary import StressSummary, SweepLevel, finished_summary
 from tether.stresstest.own_env.config import EnvStressConfig
 from tether.stresstest.own_env.pool import env_workers
+from tether.stresstest.own_env.preparation import Prepared
 from tether.stresstest.own_env.replay import few_workers
 from tether.stresstest.own_env.settings import result_settings, stored_settings
 from tether.stresstest.sweep import Sweep, SweepSource, level
@@ -40,10 +41,14 @@ class Planned:
     limits: tuple[Limit, ...]
     """Those that were asked for."""
     ray: str | int | None = None
+    shared: Prepared | None = None
+    """Workers for this setup that are running already. They do not serve a sweep's levels."""
 
     @cached_property
     def facts(self) -> "Facts":
         """What only the environment and the victim can tell. Asking starts a worker."""
+        if self.shared:
+            return self.shared.workers.facts
         count = 0 if self.base.workers == 0 else few_workers(self.base.setup, 1)
         with env_workers(self.base.setup, count, self.base.worker_timeout, self.ray) as workers:
             return workers.facts
@@ -97,7 +102,7 @@ def stress_in_env(
                 _check_earlier(plan.from_run, folder)
             screen.print(f"Starting from the attackers of {printable(plan.from_run)}")
         main = EnvStressRun(plan, folder, quiet, planned.ray)
-        main.run()
+        main.run(planned.shared)
         points, latest = list[SweepLevel](), folder.path
         for value, own in steps.items():
             assert levels

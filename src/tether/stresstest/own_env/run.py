@@ -1,7 +1,7 @@
 """One stress test in the user's environment: own traffic, search, evaluation, and findings."""
 
+import contextlib
 import time
-import warnings
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -17,13 +17,11 @@ from tether.store.summary import FORMAT, StressSummary
 from tether.stresstest.coverage.statement import coverage_of
 from tether.stresstest.own_env.causes import EnvCauses
 from tether.stresstest.own_env.checkpoint import RunState
-from tether.stresstest.own_env.compiled.link import TwinLink
 from tether.stresstest.own_env.compiled.stages import TwinStages
 from tether.stresstest.own_env.config import TWIN_STEPS, EnvStressConfig
 from tether.stresstest.own_env.evaluation import own_traffic
-from tether.stresstest.own_env.pool import EnvWorkers, env_workers
+from tether.stresstest.own_env.preparation import Prepared, prepared_workers
 from tether.stresstest.own_env.stages import Stages
-from tether.stresstest.own_env.worker import EnvWorker
 from tether.stresstest.run import library_versions
 from tether.training.logging.display import console
 from tether.training.loop import StopSignals
@@ -45,14 +43,16 @@ class EnvStressRun:
         self._screen = console(quiet=quiet)
         self._trajectories: dict[int, Trajectory] = {}
 
-    def run(self) -> None:
+    def run(self, shared: Prepared | None = None) -> None:
         """After Ctrl-C or SIGTERM it reports briefly on what it has found, and passes that on."""
         plan, began = self._plan, time.monotonic()
         with (
             StopSignals() as stops,
-            env_workers(plan.setup, plan.workers, plan.worker_timeout, self._ray) as workers,
+            contextlib.nullcontext(shared)
+            if shared
+            else prepared_workers(plan, self._screen, self._ray) as prepared,
         ):
-            state, plan = self._begin(workers), self._plan
+            state, plan, workers = self._begin(prepared), self._plan, prepared.workers
             if plan.minutes is not None:  # Starting and checking have used some of the budget.
                 left = plan.minutes - (time.monotonic() - began) / 60
                 plan = replace(plan, minutes=max(left, plan.minutes / 2))
@@ -93,18 +93,11 @@ class EnvStressRun:
             self._folder.write_json(SUMMARY, self.summary)
             write_atomically(path / REPORT, page.encode())
 
-    def _begin(self, workers: EnvWorkers) -> RunState:
-        """Check everything, and only then touch the folder."""
+    def _begin(self, prepared: Prepared) -> RunState:
+        """Everything has been checked, so the folder may be touched."""
         plan, folder, scenario = self._plan, self._folder, self._plan.setup.scenario
-        self._workers, self._checked = workers, workers.submit(EnvWorker.check).result()
-        self._warnings = list(dict.fromkeys((*workers.facts.warnings, *self._checked.warnings)))
-        for warning in self._warnings:
-            warnings.warn(warning, stacklevel=1)
-        if plan.simulator != "highway-env":
-            self._screen.print("Compiling a twin of the environment, and comparing the two...")
-        self._twin = TwinLink(
-            workers, plan.simulator, self._checked.attackers, self._checked.is_random
-        )
+        self._workers, self._checked, self._twin, self._warnings = prepared
+        workers = prepared.workers
         if self._twin.facts and plan.has_default_budget:
             plan = self._plan = replace(plan, steps=TWIN_STEPS)
         state = RunState(plan, workers, folder, self._checked.attackers)

@@ -6,9 +6,16 @@ from tether.adapters.spaces import agent_spaces
 from tether.errors import InputError
 from tether.policies.episodes import ActionCheck, Env, ModelEpisodes
 from tether.policies.episodes import EpisodePolicy as EpisodePolicy
+from tether.policies.guard import Guard, Guarded, GuardedEpisodes, located_victim
 from tether.policies.python_episodes import python_episodes
 from tether.policies.spaces import PolicySpaces, Wording
-from tether.stresstest.victims import Victim, python_victim, read_victim, victim_reference
+from tether.stresstest.victims import (
+    Victim,
+    behind_guard,
+    python_victim,
+    read_victim,
+    victim_reference,
+)
 from tether.user_code.loading import load_object
 from tether.user_code.references import DataReference
 
@@ -42,13 +49,17 @@ def load_env_victim(
         victim, loaded = read_victim(reference.path, model_spaces(wrapped))
         model = ModelEpisodes(loaded, wrapped, check)
         return replace(victim, policy=None, warnings=victim.warnings + model.warnings), model
+    code, victim = load_object(reference) if reference else source, python_victim(reference, source)
+    if isinstance(code, Guarded):
+        inner, own = load_env_victim(located_victim(code), wrapped, code.batched)
+        victim = behind_guard(victim, inner, guard := Guard(code, model_spaces(wrapped)))
+        assert own
+        return victim, GuardedEpisodes(own, guard)
     try:
         spaces = model_spaces(wrapped)
     except InputError:
         spaces = None  # Python code can act on any spaces.
-    code = load_object(reference) if reference else source
     policy = python_episodes(code, wrapped, check, spaces, batched)
-    victim = python_victim(reference, source)
     return replace(victim, batched=batched, warnings=policy.warnings), policy
 
 

@@ -1,5 +1,6 @@
 """The policies under test, in each form that users have them."""
 
+import hashlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tether.driving.driver_names import DRIVERS, Driver
 from tether.errors import InputError, unknown, usable_path
+from tether.policies.guard import Guard, Guarded, GuardedPolicy, located_victim
 from tether.policies.loaders import LoadedPolicy
 from tether.policies.loaders.formats import READERS, file_sha256, parse_reference, read_model
 from tether.policies.loaders.python import BatchedModel, BatchedPython, load_python
@@ -73,10 +75,23 @@ def load_victim(source: object, spaces: PolicySpaces, batched: bool = False) -> 
     if isinstance(reference, DataReference):
         victim, loaded = read_victim(reference.path, spaces)
         return replace(victim, warnings=_warnings(loaded))
-    loaded = load_python(load_object(reference) if reference else source, spaces, batched)
-    victim = python_victim(reference, source)
+    code, victim = load_object(reference) if reference else source, python_victim(reference, source)
+    if isinstance(code, Guarded):
+        inner = load_victim(located_victim(code), replace(spaces, compile=False), code.batched)
+        victim = behind_guard(victim, inner, guard := Guard(code, spaces))
+        assert inner.policy
+        return replace(victim, policy=GuardedPolicy(inner.policy, guard))
+    loaded = load_python(code, spaces, batched)
     batched = isinstance(loaded.policy, BatchedPython | BatchedModel)
     return replace(victim, policy=loaded.policy, batched=batched, warnings=_warnings(loaded))
+
+
+def behind_guard(named: Victim, inner: Victim, guard: Guard) -> Victim:
+    """The record of a `Guarded` victim, whose fingerprint changes with either of its parts."""
+    if inner.driver:
+        raise InputError(f"the built-in victim {inner.driver!r} cannot have a guard.")
+    both = hashlib.sha256(f"{inner.fingerprint} {guard.sha256}".encode()).hexdigest()
+    return replace(named, hashes=(both,), batched=inner.batched, warnings=inner.warnings)
 
 
 def _warnings(loaded: LoadedPolicy) -> tuple[str, ...]:

@@ -93,6 +93,7 @@ class TwinWorker:
             self._victim: BatchPolicy | str = (
                 single if isinstance(single, str) else BatchVictim(setup, real.env.wrapped, single)
             )
+            self.own_victim, self._needs_real_steps = self._victim, False
             self._build(0)
 
     def check(self, seeds: Sequence[int], is_random: bool) -> TwinFacts:
@@ -186,6 +187,16 @@ class TwinWorker:
         """This policy takes the victim's place from now on."""
         self._victim = self._twin.victim = policy
 
+    def use_real_steps(self) -> None:
+        """Each step goes through the real environment from now on, which then gives the reward."""
+        if not isinstance(self._sensing, RealSensing):
+            self._needs_real_steps, self._sensing = True, self._real_sensing()
+
+    @property
+    def capacity(self) -> int:
+        """The most episodes in one call."""
+        return self._sensing.capacity
+
     @property
     def reader(self) -> TwinReader:
         return self._twin.reader
@@ -244,8 +255,9 @@ class TwinWorker:
         self._twin = TwinSimulator(
             reader, real.conflicts(), self._victim, scenario, self._attackers, self._on_decision
         )
+        is_real = reader.foreign_parts or self._needs_real_steps
         self._sensing: Sensing = (
-            self._real_sensing() if reader.foreign_parts else CompiledSensing(reader, self._horizon)
+            self._real_sensing() if is_real else CompiledSensing(reader, self._horizon)
         )
 
     def _real_sensing(self) -> RealSensing:
