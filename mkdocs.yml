@@ -42,6 +42,7 @@ nav:
   - index.md
   - Start:
       - start/first-steps.md
+      - start/repair.md
       - start/tutorial.md
   - Guides:
       - guides/stress-testing.md

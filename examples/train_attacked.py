@@ -28,7 +28,7 @@ class Fined(gymnasium.Wrapper):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a DQN that Stable-Baselines3 saved")
-    parser.add_argument("run", help="the folder of `tether stress` with --env")
+    parser.add_argument("run", help="the folder of a run of `tether stress`")
     parser.add_argument("out")
     parser.add_argument("--steps", type=int, default=20_000)
     parser.add_argument("--fine", type=float, default=10.0)

@@ -17,11 +17,13 @@ from tether.cli import main
 from tether.cli.parser import build_parser
 from tether.driving.registry import SCENARIOS, load_scenario
 from tether.envs.particles import Tag
+from tether.hardening.writing import as_guarded
 from tether.settings import read_settings
 from tether.store.summary import read_summary
 from tether.stresstest.own_env.cases import EnvCase
 from tether.stresstest.own_env.scenarios import load_scenario as load_env_scenario
 from tether.stresstest.own_env.worker import EnvWorker
+from tether.stresstest.victims import load_victim
 from tether.training.api import defaults
 from tether.training.config import Config, layered
 from tether.training.trainer import Trainer
@@ -106,6 +108,14 @@ def desk(tmp_path, monkeypatch, finish_env_run):
     return tmp_path
 
 
+def leave_hardened_files(victim, out):
+    out.mkdir()
+    shutil.copy("model.zip", out / "hardened.zip")
+    shutil.copy(ROOT / "tests/data/q-values.onnx", out / "hardened.onnx")
+    named = load_victim(victim, SCENARIOS["default"].victim_spaces)
+    (out / "hardened.py").write_bytes(as_guarded(named, out))
+
+
 def run_command(words, later, finish_env_run):
     options, settings = build_parser().parse_known_args(words)
     if any(getattr(options, name, None) for name in ("ray", "coordinator", "devices")):
@@ -122,8 +132,11 @@ def run_command(words, later, finish_env_run):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Begun):
         patch.setattr(Trainer, "__init__", begin)
         patch.setattr("tether.stresstest.run.StressRun.run", begin)
+        patch.setattr("tether.stresstest.gate.api._checks", begin)
         main(words)
-    if is_read:
+    if is_read and options.command == "harden":
+        leave_hardened_files(options.victim, Path(options.out))
+    elif is_read:
         finish_env_run(options.out)
 
 

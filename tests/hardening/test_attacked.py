@@ -51,7 +51,7 @@ def test_the_attacked_environment_plays_the_runs_attacks_and_charges_for_faults(
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_on_the_straight_road_the_reward_is_highway_envs_and_a_fault_costs_1():
-    run = tether.stress("careful", steps=512, episodes=8, explore=0, out="run", quiet=True).path
+    run = DATA / "stress-with-causes"
     weights = {"high_speed_reward": 0.7, "right_lane_reward": 0.3, "normalize_reward": False}
     env = tether.attacked(run, highway_config=weights)
     alone = gymnasium.make("highway-fast-v0", config=weights | {"vehicles_count": 0})

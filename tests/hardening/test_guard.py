@@ -139,7 +139,7 @@ def test_a_guard_is_taught_its_victims_action_only_where_the_shield_allows_it():
     rng = np.random.default_rng(0)
     blank = GuardNetwork.blank(Box((5, 5)), Discrete(5), rng)
     (inputs, targets, unsafe), share = shield_sample(
-        ROAD, SamplingDriver(Behaviour(blank), Proposing([3])), rng
+        ROAD, SamplingDriver(Behaviour(blank), Proposing([3])), 5000, rng
     )
     assert share == pytest.approx(unsafe[:, 3].mean()) and 0.1 < share < 0.9
     np.testing.assert_array_equal(targets.argmax(1) == 3, ~unsafe[:, 3])

@@ -36,7 +36,7 @@ import gymnasium
 from highway_env.envs.highway_env import HighwayEnvFast
 
 class Mine(HighwayEnvFast):
-    def _reward(self, action): return self.vehicle.position[1] - action
+    def _reward(self, action): return self.vehicle.speed / 10 - action
 
 class Pushing(HighwayEnvFast):
     def step(self, action):

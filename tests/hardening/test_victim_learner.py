@@ -8,6 +8,7 @@ import pytest
 from tether.driving.lanegraph.tactics import Tactic
 from tether.hardening.candidates import OwnDriving, PolicyCandidate, chosen, least_return
 from tether.hardening.experience import Behaviour, Experience, SamplingDriver
+from tether.hardening.incentives import Incentives
 from tether.hardening.learner import VictimLearner
 from tether.hardening.network import GuardNetwork
 from tether.hardening.settings import HardenSettings
@@ -39,7 +40,7 @@ def played(behaviour, rng, count=2048):
     hurries = driver.act(seen, ones > 0, ones > 0).reshape(count) > 0
     faults = 1.0 * (hurries & (seen[:, 0] > 0))
     each = driver.inputs[0], seen[:, :0], driver.samples[0], np.float32(hurries)
-    return Experience(*each, ones, ones > 0, faults, ones)
+    return Experience(*each, 0 * ones, ones, ones > 0, faults)
 
 
 @pytest.mark.long_running
@@ -50,7 +51,7 @@ def test_it_gives_up_only_the_return_that_the_limit_forbids(space):
     rng, original = np.random.default_rng(0), reckless(space)
     typical = played(Behaviour(original), rng)
     assert typical.faults.mean() == pytest.approx(0.5, abs=0.05)
-    learner = VictimLearner(original, typical, 1.0, 2048, 0.5, 0.0, rng)
+    learner = VictimLearner(original, typical, 1.0, 2048, 1.0, rng)
     first = learner.state
     for limit, return_, faults in (0.01, 0.5, 0.0), (1.0, 1.0, 0.5):
         learner.state = first
@@ -68,10 +69,11 @@ def test_a_guard_changes_only_the_actions_that_would_be_faults():
     blank = GuardNetwork.blank(Box((2,)), Discrete(2), rng)
     typical = played(Behaviour(blank), rng)
     assert typical.samples.all() and OwnDriving.of(typical, blank).changed_share == 0
-    learner = VictimLearner(blank, typical, 1.0, 2048, 1.0, 0.5, rng)
+    learner = VictimLearner(blank, typical, 1.0, 2048, 2.0, rng)
     for _ in range(60):
         episodes = played(learner.exploring([rng])[0], rng)
-        learner.update(episodes._replace(rewards=0 * episodes.rewards), 0.01, 0.0, rng)
+        unpaid = episodes._replace(rewards=0 * episodes.rewards)
+        learner.update(Incentives().shaped(unpaid, blank, OwnDriving(1, 1, 0, 0)), 0.01, 0.0, rng)
     greedy = played(Behaviour(learner.policy), rng)
     np.testing.assert_array_equal(greedy.samples[:, 0], greedy.observations[:, 0] < 0)
     assert OwnDriving.of(greedy, learner.policy).changed_share == 1 - greedy.samples.mean()
@@ -82,7 +84,7 @@ def test_a_rollout_keeps_each_episode_in_order_and_pays_its_fault_at_the_end():
     lengths = rng.integers(1, 9, 300)
     episode, steps = np.repeat(np.arange(300), lengths), np.arange(lengths.sum())
     crashed, seen = rng.random(300) < 0.3, np.float32([episode, steps]).T
-    given = Experience(seen, -seen, steps[:, None], steps, lengths, crashed, 0.5 * crashed, lengths)
+    given = Experience(seen, -seen, steps[:, None], steps, steps, lengths, crashed, 0.5 * crashed)
     rollout = given.as_rollout(1280, rng)
     now, later = (
         x.agents["agent"][:, :, 0].astype(int) for x in (rollout.observation, rollout.next)
@@ -108,12 +110,12 @@ ORIGINAL, EARLY = (0.6, 30, 29, 0.5), (0.0, 30, 29, 0.5)
 @pytest.mark.parametrize(
     ("one", "better"),
     [
-        ((0.2, 30, 29, 0.5), (0.1, 27, 27, 0.5)),
-        ((0.0, 26, 27, 0.5), (0.01, 29, 27, 0.5)),
-        ((0.0, 10, 21, 0.5), (0.3, 27, 27, 0.5)),
-        ((0.0, 30, 5, 0.5), (0.3, 27, 27, 0.5)),
-        ((0.0, 30, 29, 0.1), (0.3, 27, 27, 0.5)),
-        ((0.0, 5, 21, 0.5), (0.3, 20, 25, 0.5)),
+        ((0.2, 30, 29, 0.6), (0.1, 27, 27, 0.6)),
+        ((0.0, 26, 27, 0.6), (0.01, 29, 27, 0.6)),
+        ((0.0, 10, 21, 0.6), (0.3, 27, 27, 0.6)),
+        ((0.0, 30, 5, 0.6), (0.3, 27, 27, 0.6)),
+        ((0.0, 30, 29, 0.1), (0.3, 27, 27, 0.6)),
+        ((0.0, 5, 21, 0.6), (0.3, 20, 25, 0.6)),
     ],
 )
 def test_the_safest_later_candidate_that_still_does_its_job_is_chosen(one, better):
@@ -123,10 +125,20 @@ def test_the_safest_later_candidate_that_still_does_its_job_is_chosen(one, bette
 
 def test_the_limit_is_lifted_for_a_policy_that_crawls_but_not_for_one_that_crashes():
     original = OwnDriving(30, 29, 0, 0.2)
-    assert OwnDriving(10, 21, 0, 0.0).is_too_careful(original, GOAL)
-    assert not OwnDriving(10, 29, 0, 0.6).is_too_careful(original, GOAL)
-    assert not OwnDriving(28, 28, 0, 0.0, 0.05).is_too_careful(original, GOAL)
-    assert OwnDriving(28, 28, 0, 0.0, 0.15).is_too_careful(original, GOAL)
+    assert OwnDriving(10, 21, 0, 0.0).over_caution(original, GOAL) == pytest.approx(15.5 / 30)
+    assert OwnDriving(10, 29, 0, 0.6).over_caution(original, GOAL) == 0
+    assert OwnDriving(28, 28, 0, 0.0, 0.05).over_caution(original, GOAL) < 0
+    assert OwnDriving(28, 28, 0, 0.0, 0.15).over_caution(original, GOAL) > 0
+    assert OwnDriving(30, 14, 0, 0.0).over_caution(original, GOAL) > 0
+
+
+def test_a_policy_that_is_too_careful_is_paid_more_for_progress_until_it_no_longer_is():
+    original, ones = OwnDriving(20, 10, 0, 0.2, mean_length=10), np.ones(2, int)
+    episodes = Experience(ones[:, None], ones, ones, ones, np.array([0, 5]), ones, ones, ones)
+    weights = Incentives(shield=0.1, progress=1.0)
+    assert weights.shaped(episodes, reckless(Discrete(2)), original).rewards.tolist() == [1, 2]
+    assert weights.after(0.1).bonus > 1 > weights.after(-0.1).bonus
+    assert weights.after(0.1).shield < 0.1 < weights.after(-0.1).shield
 
 
 def test_a_negative_return_may_fall_as_far_as_a_positive_one():

@@ -19,7 +19,7 @@ from tether.stresstest.episodes.attacker_policies import trained
 _Info = dict[str, object]
 
 
-class AttackedRoad(gymnasium.Env[np.ndarray, object]):
+class AttackedRoad(gymnasium.Env[object, object]):
     """The compiled simulator moves the cars. The spaces and the reward are those of `real`."""
 
     def __init__(self, scenario: HighwayScenario, team: SavedPolicy, real: OpenEnv) -> None:
@@ -44,7 +44,7 @@ class AttackedRoad(gymnasium.Env[np.ndarray, object]):
         crashed, is_over = bool(step.info["crash_rate"]), bool(step.terminated)
         self._now = None if is_over else (state, step.next)
         car = take(state.cars, scenario.victim)
-        info = {
+        info: _Info = {
             "speed": float(car.speed),
             "crashed": crashed,
             "cost": float(step.info["fault_rate"]),

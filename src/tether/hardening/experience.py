@@ -60,7 +60,7 @@ class SamplingDriver:
 
 
 class Experience(NamedTuple):
-    """The first four have an entry for each decision, one episode after another."""
+    """The first five have an entry for each decision, one episode after another."""
 
     observations: np.ndarray
     """The network's inputs."""
@@ -68,11 +68,11 @@ class Experience(NamedTuple):
     """What only the critic is told."""
     samples: np.ndarray
     rewards: np.ndarray
+    speeds: np.ndarray
     lengths: np.ndarray
     terminated: np.ndarray
     faults: np.ndarray
     """The chance that the episode ended in a way that counts against the victim."""
-    speeds: np.ndarray
 
     @staticmethod
     def joined(parts: Sequence["Experience"]) -> "Experience":

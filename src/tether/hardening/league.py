@@ -14,8 +14,8 @@ from tether.stresstest.own_env.compiled.search import (
 from tether.stresstest.own_env.search import SearchState, Tactics, TacticSearch
 
 _EXPLORE, _KEPT_RECORD, _BEST_TEAMS = 0.5, 0.9, 4
-_EPISODES_A_START = {False: 128, True: 1024}
-"""By whether a reset is slow."""
+_EPISODES_A_START = {False: 96, True: 384}
+"""By whether a reset is slow. A learner needs more starts than a search, or it learns them."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from tether.algorithms.common.schedule_values import ScheduleValues
 from tether.algorithms.onpolicy.learner import LearnerState, OnPolicyLearner
 from tether.algorithms.presets import PPO_LAG
 from tether.hardening.experience import Behaviour, Experience
-from tether.hardening.network import VictimNetwork, outputs_of, proposals_in
+from tether.hardening.network import VictimNetwork, outputs_of
 from tether.hardening.supervised import ADAM, Labelled, calibrated, fitted
 from tether.nn import Actor, ActorConfig, Net, Policy
 from tether.policies.loaders.sb3.network import NumpyNetwork
@@ -44,8 +44,7 @@ class VictimState(NamedTuple):
 class VictimLearner:
     """`typical` are episodes of the `original`. An update learns from `batch` decisions.
 
-    `typical_return` is the size of an episode's return, and a guard pays `change_fine` for each
-    action that it changes.
+    `typical_return` is the size of an episode's return.
     """
 
     def __init__(
@@ -55,12 +54,11 @@ class VictimLearner:
         decision_s: float,
         batch: int,
         typical_return: float,
-        change_fine: float,
         rng: np.random.Generator,
     ) -> None:
         self._original, self._batch, self._limit = original, batch, 1.0
         seen, space = typical.observations, original.network.space
-        self._change_fine, state = change_fine, (seen.shape[1] + typical.context.shape[1],)
+        state = (seen.shape[1] + typical.context.shape[1],)
         group = Group(AGENT, (AGENT,), Box(seen.shape[1:]), space)
         spec = EnvSpec((group,), (FAULT,), state_shape=state)
         discount = math.exp(-decision_s / _HORIZON_S)
@@ -73,7 +71,7 @@ class VictimLearner:
             "step": {
                 "learning_rate": _LEARNING_RATE,
                 **passes,
-                "entropy_weight": Schedule(0.002, 0.0),
+                "entropy_weight": Schedule(0.006, 0.0),
             },
             "critic": {"view": "state", "network": _CRITIC, **passes},
             "constraint": multiplier_rule(typical_return),
@@ -110,10 +108,6 @@ class VictimLearner:
         self, episodes: Experience, limit: float, share: float, rng: np.random.Generator
     ) -> dict[str, float]:
         """`limit` is on the faults in an episode, and `share` of the training has passed."""
-        if (proposed := proposals_in(self._original, episodes.observations)) is not None:
-            is_changed = proposed.argmax(1) != episodes.samples[:, 0]
-            fines = np.float32(self._change_fine) * is_changed
-            episodes = episodes._replace(rewards=episodes.rewards - fines)
         self._limit, rollout = limit, episodes.as_rollout(self._batch, rng)
         now = ScheduleValues.of(self._settings, Progress(share))
         key = jax.random.PRNGKey(int(rng.integers(2**31)))
@@ -139,7 +133,7 @@ class VictimLearner:
         own = own[rng.integers(len(own), size=_REHEARSED)]
         parts = (shield, weight), (Labelled.as_scored(own, outputs_of(self.policy, own)), 1.0)
         network, supervised = fitted(self._network, state.supervised, parts, rate, rng)
-        actor = replace(state.policy.actors[AGENT], network=take(on_host(network), None))
+        actor = replace(state.policy.actors[AGENT], network=cast(Net, take(on_host(network), None)))
         policy = replace(state.policy, actors={AGENT: jax.device_put(actor)})
         self.state = state._replace(policy=policy, supervised=supervised)
 

@@ -38,10 +38,10 @@ class GuardNetwork(NumpyNetwork):
     def blank(observation: Box, action: Discrete, rng: np.random.Generator) -> "GuardNetwork":
         """One that passes every action."""
         sizes = list(itertools.pairwise((observation.width, *_GUARD_WIDTHS, action.n)))
-        layers, weights = list[Layer](), {}
+        layers, weights = list[Layer](), dict[str, np.ndarray]()
         for number, (inputs, outputs) in enumerate(sizes):
             gain = math.sqrt(1 / inputs) * (number < len(_GUARD_WIDTHS))
-            weights[f"{number}.weight"] = np.float32(gain * rng.standard_normal((outputs, inputs)))
+            weights[f"{number}.weight"] = gain * rng.standard_normal((outputs, inputs), np.float32)
             weights[f"{number}.bias"] = np.zeros(outputs, np.float32)
             layers += Layer("linear", str(number)), Layer("activation", "ReLU")
         design = Sb3Network((Input("", observation.shape),), (), tuple(layers[:-1]), action)

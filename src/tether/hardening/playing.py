@@ -74,10 +74,11 @@ def play_own_traffic(
 
 
 def play_straight_road(
-    worker: TwinWorker, behaviour: Behaviour, scenario: HighwayScenario
+    worker: TwinWorker, behaviour: Behaviour, scenario: HighwayScenario, decisions: int
 ) -> ShieldSample:
     assert behaviour.rng and not isinstance(worker.own_victim, str)
-    return shield_sample(scenario, SamplingDriver(behaviour, worker.own_victim), behaviour.rng)
+    driver = SamplingDriver(behaviour, worker.own_victim)
+    return shield_sample(scenario, driver, decisions, behaviour.rng)
 
 
 def _seated(worker: TwinWorker, behaviour: Behaviour) -> SamplingDriver:
@@ -105,10 +106,10 @@ def _episodes(rollout: TwinRollout, driver: SamplingDriver, faults: np.ndarray) 
         np.column_stack([context, is_attacked, age]).astype(np.float32),
         samples,
         rewards[at].astype(np.float32),
+        speeds,
         lengths,
         rollout.crashed | (rollout.ended & (lengths < spec.rules.decisions)),
         faults,
-        np.bincount(episode, speeds) / lengths,
     )
 
 

@@ -56,6 +56,7 @@ ATTACKS: dict[AttackName, AttackPlan] = {
 """The first on each road is longer, since it finds the causes and the teams to start from."""
 _OWN_TRAFFIC, _GATE = 0.035, 0.03
 """Their shares of the budget, for each policy and for each road."""
+_FEWEST_STRAIGHT_STEPS = 2048
 _FEWEST_DRIVES, _MOST_DRIVES, _STEPS_A_REAL_DECISION = 4, 200, 60
 
 
@@ -121,7 +122,7 @@ class Proof:
             highway_config=straight_road_config(plan.setup.env),
             batched=plan.setup.batched,
             minutes=plan.minutes,
-            steps=plan.steps,
+            steps=plan.steps and max(plan.steps, _FEWEST_STRAIGHT_STEPS),
             episodes=plan.episodes,
             explore=plan.explore,
             from_run=plan.from_run,

@@ -4,6 +4,7 @@ The policy drives among attackers that act at random. Episodes in which it is li
 shield forbids are copied in place of others, so the sample keeps to where it still errs.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -27,8 +28,6 @@ from tether.runtime.compiling import outermost_jit
 from tether.runtime.last_axis.vmap import vmap_last_axis
 from tether.runtime.trees import on_host, take
 
-DECISIONS = 96
-"""For each row of the batch."""
 _EPISODE_S, _COPIED_SHARE, _ABSENT_SHARE, _SMOOTHING, _STARTS = 8.0, 0.5, 0.1, 0.05, 2048
 _AHEAD_M, _SPREADS, _VICTIM_X_M = (-50.0, 70.0), (0.5, 1.0, 1.0, 2.5), (100.0, 800.0)
 _HABIT_SHAPE = 0.5
@@ -50,7 +49,7 @@ class _Situations(NamedTuple):
 
 
 def shield_sample(
-    scenario: HighwayScenario, driver: SamplingDriver, rng: np.random.Generator
+    scenario: HighwayScenario, driver: SamplingDriver, decisions: int, rng: np.random.Generator
 ) -> ShieldSample:
     """A guard is taught its victim's own action wherever that is allowed."""
     starts = on_host(_placed(scenario, _scattered(scenario, rng)))
@@ -58,12 +57,16 @@ def shield_sample(
     cars, is_new = take(starts, np.arange(BATCH)), np.ones(BATCH, bool)
     habits, attackers = np.zeros(shape), np.full(shape[:2], IDLE, np.int32)
     actions, verdicts, chances = np.full(BATCH, IDLE, np.int32), [], []
-    for _ in range(DECISIONS):
+    for _ in range(math.ceil(decisions / BATCH)):
         habits[is_new] = _habits((int(is_new.sum()), *shape[1:]), rng)
         shuffle = rng.integers(2**23, size=BATCH, dtype=np.int32)
         now = on_host(_advanced(scenario, cars, attackers, actions, shuffle))
         actions = driver.act(now.observation, is_new, np.ones(BATCH, bool)).astype(np.int32)
-        attackers = (now.lawful * habits / rng.exponential(size=shape)).argmax(2).astype(np.int32)
+        attackers = (
+            (np.asarray(now.lawful) * habits / rng.exponential(size=shape))
+            .argmax(2)
+            .astype(np.int32)
+        )
         verdicts.append(now.verdict)
         chances.append(softmax(driver.outputs, 1))
 

@@ -3,7 +3,7 @@
 import math
 import time
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from tether.errors import RunStopped, located
 from tether.hardening import playing
 from tether.hardening.candidates import OwnDriving, PolicyCandidate, chosen
 from tether.hardening.experience import Behaviour, Experience
+from tether.hardening.incentives import Incentives
 from tether.hardening.league import League, LeagueState
 from tether.hardening.learner import MINIBATCH, VictimLearner
 from tether.hardening.settings import HardenSettings
@@ -32,12 +33,10 @@ from tether.training.loop import StopSignals
 
 _ATTACK_DECISIONS, _LONGEST_OWN_S, _FEWEST_UPDATES = 28_000, 60.0, 8
 _CANDIDATES, _ATTACKED_SEEDS, _CHECKPOINT_EVERY_S = 12, 64, 30.0
-_SHIELD_WEIGHTS, _SHIELD_FACTORS = (0.003, 0.3), {False: 1.15, True: 0.93}
-"""The range of its weight, and the factor in an update by whether the policy is too careful."""
+_SHIELDED_SHARE = 0.45
+"""The decisions on the straight road, for each that the attacks may have."""
 _LONGER_EPISODES = 1.1
 """A batch has so many times the original's decisions, since a safer policy drives for longer."""
-_CHANGE_FINE = 2.5
-"""What a guard pays for changing an action, in a usual decision's rewards."""
 _LIMIT_SHARE = 0.25
 """Training's mean includes weak teams and the own traffic, so it has to be well under the limit."""
 
@@ -77,7 +76,7 @@ class RetrainingState(Settings):
     allowed_seconds: float | None = None
     steps: int = 0
     updates: int = 0
-    shield_weight: float = _SHIELD_WEIGHTS[0]
+    incentives: Incentives = field(default_factory=Incentives)
     candidates: tuple[PolicyCandidate, ...] = ()
     league: LeagueState | None = None
 
@@ -108,6 +107,7 @@ class Retraining:
         self._seed = settings.seed_of("training")
         decisions = min(_ATTACK_DECISIONS, (settings.steps or math.inf) / _FEWEST_UPDATES / 2)
         self._attacks = min(max(int(decisions) // facts.horizon, 1), arena.capacity)
+        self._shielded = math.ceil(_SHIELDED_SHARE * self._attacks * facts.horizon)
         self._own_episodes = min(self._attacks, BATCH)
         self._own_decisions = max(round(_LONGEST_OWN_S / facts.decision_s), facts.horizon)
         self._state, self._policies = RetrainingState(), list[NumpyNetwork]()
@@ -131,7 +131,8 @@ class Retraining:
                 waiting = None if self._is_done(budget) else self._submit(learner)
                 while waiting:
                     attacks, own, straight = waiting
-                    played = _Played(attacks.result(), own.result(), straight and straight.result())
+                    sample = straight.result() if straight else None
+                    played = _Played(attacks.result(), own.result(), sample)
                     with stops.held():
                         self._league.learn(played.attacked.result)
                         budget.used_decisions += played.decisions
@@ -159,12 +160,8 @@ class Retraining:
         typical, rng = self._add_candidate(self._original), np.random.default_rng(self._seed)
         usual = self._attacks * typical[0].lengths.mean() + typical[1].lengths.sum()
         batch = math.ceil(_LONGER_EPISODES * usual / MINIBATCH) * MINIBATCH
-        size = max(abs(self._state.candidates[0].driving.mean_return), 1.0)
-        fine = _CHANGE_FINE * size / float(typical[1].lengths.mean())
-        seen = Experience.joined(typical)
-        learner = VictimLearner(
-            self._original, seen, self._facts.decision_s, batch, size, fine, rng
-        )
+        size, seen = self._state.candidates[0].driving.return_size, Experience.joined(typical)
+        learner = VictimLearner(self._original, seen, self._facts.decision_s, batch, size, rng)
         if self._folder.resumed and (checkpoint := read_checkpoint(self._folder.path)):
             with located(str(self._folder.path / CHECKPOINTS[0])):
                 self._state = build(RetrainingState, checkpoint.notes.get("training"))
@@ -186,36 +183,41 @@ class Retraining:
         return (
             self._twin.submit(playing.play_attacks, first, job),
             self._twin.submit(playing.play_own_traffic, second, seeds, self._own_decisions),
-            road and self._twin.submit(playing.play_straight_road, third, road),
+            self._twin.submit(playing.play_straight_road, third, road, self._shielded)
+            if road
+            else None,
         )
 
     def _update(self, learner: VictimLearner, played: _Played, budget: StageBudget) -> None:
-        """While the policy is too careful to do its job, any fault rate is allowed.
+        """While no bonus makes the policy do its job, any fault rate is allowed.
 
-        The multiplier then falls. A limit that cannot be met would else end in a car that crawls.
+        The multiplier then falls. The same goes for a guard that changes too many actions.
         """
         state, settings, attacked = self._state, self._settings, played.attacked.episodes
-        driving, share = OwnDriving.of(played.own, learner.policy), min(budget.used, 1)
-        is_too_careful = driving.is_too_careful(state.candidates[0].driving, settings)
-        limit = 1.0 if is_too_careful else _LIMIT_SHARE * settings.max_fault_rate
-        rng = np.random.default_rng([self._seed, state.updates, 1])
-        before = learner.state
-        episodes = Experience.joined([attacked, played.own])
-        metrics = learner.update(episodes, limit, share, rng)
+        original, driving = state.candidates[0].driving, OwnDriving.of(played.own, learner.policy)
+        weights = state.incentives.after(driving.over_caution(original, settings))
+        is_lifted = weights.is_exhausted or driving.excess_changes(settings) > 0
+        limit = 1.0 if is_lifted else _LIMIT_SHARE * settings.max_fault_rate
+        episodes = weights.shaped(
+            Experience.joined([attacked, played.own]), self._original, original
+        )
+        rng, share = np.random.default_rng([self._seed, state.updates, 1]), min(budget.used, 1)
+        before, metrics = learner.state, learner.update(episodes, limit, share, rng)
         if not all(map(math.isfinite, metrics.values())):
             learner.state = before
             raise RunStopped("retraining gave a value that is not finite. Try another --seed.")
-        if played.straight:
-            factor = _SHIELD_FACTORS[is_too_careful]
-            weight = float(np.clip(factor * state.shield_weight, *_SHIELD_WEIGHTS))
-            learner.imitate(played.straight.labelled, weight, episodes.observations, share, rng)
-            metrics |= {"unsafe_share": played.straight.unsafe_share, "shield_weight": weight}
-            state = replace(state, shield_weight=weight)
-        steps, seconds = budget.used_decisions, budget.used_seconds
-        self._state = replace(state, steps=steps, seconds=seconds, updates=state.updates + 1)
+        if sample := played.straight:
+            learner.imitate(sample.labelled, weights.shield, episodes.observations, share, rng)
+            metrics |= {"unsafe_share": sample.unsafe_share, "shield_weight": weights.shield}
+        steps, seconds, updates = budget.used_decisions, budget.used_seconds, state.updates + 1
+        self._state = replace(
+            state, steps=steps, seconds=seconds, updates=updates, incentives=weights
+        )
         fault_rate = float(attacked.faults.mean())
         figures = {"return": driving.mean_return, "fault_rate": fault_rate}
+        figures |= {"speed": driving.mean_speed, "arrival_rate": driving.arrival_rate}
         figures |= {"own_crash_rate": driving.crash_rate, "changed_share": driving.changed_share}
+        metrics["progress_weight"] = weights.bonus
         self._folder.log({"steps": steps, "seconds": seconds, **figures, **metrics})
         self._figures = (
             f"{steps:,} decisions, fault rate {percent(fault_rate)}, "

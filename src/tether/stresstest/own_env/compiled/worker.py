@@ -76,6 +76,8 @@ class Contestant(NamedTuple):
 class TwinWorker:
     """The twin of the environment that `real` plays. Its methods may raise `Mismatch`."""
 
+    _sensing: Sensing
+
     def __init__(
         self,
         setup: Setup,
@@ -256,9 +258,7 @@ class TwinWorker:
             reader, real.conflicts(), self._victim, scenario, self._attackers, self._on_decision
         )
         is_real = reader.foreign_parts or self._needs_real_steps
-        self._sensing: Sensing = (
-            self._real_sensing() if is_real else CompiledSensing(reader, self._horizon)
-        )
+        self._sensing = self._real_sensing() if is_real else CompiledSensing(reader, self._horizon)
 
     def _real_sensing(self) -> RealSensing:
         return RealSensing(self._twin.reader, functools.partial(open_env, self._setup.env))
