@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.long_running
 @pytest.mark.filterwarnings("ignore:the limit on cost was not met")
+@pytest.mark.extensive
 def test_the_tutorial_leads_to_an_onnx_file_that_keeps_the_limit(tmp_path, monkeypatch, capsys):
     tutorial = (ROOT / "docs/start/tutorial.md").read_text()
     blocks = re.findall(r"```(\w+)\n(.*?)```", tutorial, re.DOTALL)
@@ -34,6 +35,7 @@ def test_the_tutorial_leads_to_an_onnx_file_that_keeps_the_limit(tmp_path, monke
 
 
 @pytest.mark.filterwarnings("ignore:the limit on torque was not met")
+@pytest.mark.extensive
 def test_the_attack_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["attack.py", "1024"])

@@ -38,6 +38,7 @@ ASSUMED = {
     "runs": "tether train macpo my_task.py:make --limit 25 --out runs/first\n",
     "cases": "tether stress model.zip --env merge-v0 --out runs/first\n",
 }
+SLOW_PAGES = "training", "straight-road", "stress-testing", "runs", "repair"
 COURIER = (ROOT / "examples/courier.py").read_text()
 TINY = {"hidden": [4]}
 STRESS, CHECK = tether.stress, EnvWorker.check
@@ -143,7 +144,11 @@ def run_command(words, later, finish_env_run):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     "page",
-    [k for k, v in BLOCKS.items() if {"sh", "python"} & dict(v).keys() and k != "tutorial"],
+    [
+        pytest.param(k, marks=[pytest.mark.extensive] * (k in SLOW_PAGES))
+        for k, v in BLOCKS.items()
+        if {"sh", "python"} & dict(v).keys() and k != "tutorial"
+    ],
 )
 def test_a_pages_commands_and_programs_run(page, desk, finish_env_run):
     text = ASSUMED.get(page, "") + "".join(x for sort, x in BLOCKS[page] if sort == "sh")

@@ -59,6 +59,7 @@ def test_a_value_of_any_space_comes_back_as_it_was(seed):
     )
 
 
+@pytest.mark.extensive
 def test_nested_spaces_are_learned_and_the_loaded_policy_speaks_them(tmp_path):
     settings = {"rollout_steps": 64}
     tether.train("ppo", Odd, steps=6144, envs=4, settings=settings, out=tmp_path, quiet=True)

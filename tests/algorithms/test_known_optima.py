@@ -36,6 +36,7 @@ def test_the_linear_program_finds_the_stored_optima_and_two_limits_that_bind():
     assert (optimum(problem_of(TWO_LIMITS))[1] > 0.05).all()
 
 
+@pytest.mark.extensive
 def test_a_multiplier_for_each_of_two_limits_reaches_the_optimum(tmp_path):
     reward, cost = solve("ppo-pid", TWO_LIMITS, tmp_path)
     assert reward >= 0.9

@@ -73,6 +73,7 @@ def project(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.extensive
 def test_the_example_holds_its_limit_and_is_imported_only_when_named(project, monkeypatch, capsys):
     assert len(EXAMPLE.read_text().splitlines()) <= 60
     limit = CORRIDOR["limit"]

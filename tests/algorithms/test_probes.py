@@ -70,7 +70,6 @@ def test_a_preset_passes_the_quiz(name, memory):
     ("name", "memory"),
     only(
         [("ddpg", "none"), *itertools.product(REPLAYING, ("recurrent", "history"))],
-        ("ddpg", "none"),
         ("masac-lag", "recurrent"),
     ),
 )

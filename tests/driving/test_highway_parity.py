@@ -136,7 +136,12 @@ def test_states_observations_and_crashes_match(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "traffic"), [("fast", False), ("two-hertz", True), ("slow-and-absolute", True)]
+    ("name", "traffic"),
+    [
+        ("fast", False),
+        ("two-hertz", True),
+        pytest.param("slow-and-absolute", True, marks=pytest.mark.extensive),
+    ],
 )
 def test_idm_drivers_make_the_same_choices(name, traffic):
     changes = 0

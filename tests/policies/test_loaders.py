@@ -311,6 +311,7 @@ def test_a_run_of_train_is_a_compiled_victim(tmp_path):
         tether.stress(run.path, out=run.path, overwrite=True)
 
 
+@pytest.mark.extensive
 def test_careful_overtakes_in_real_traffic_without_crashing_and_outruns_idm():
     config = HighwayConfig()
     options = {"observation": to_data(careful.SENSOR), "vehicles_count": 12, "duration": 20}

@@ -234,7 +234,7 @@ class Counting:
         return int(self.count + 100 * abs(observation.sum())) % 5
 
 
-@pytest.mark.parametrize("ray", [None, "auto"])
+@pytest.mark.parametrize("ray", [None, pytest.param("auto", marks=pytest.mark.extensive)])
 def test_a_victim_in_workers_keeps_each_rows_state(ray, request):
     config, rng = stress_defaults("macpo"), np.random.default_rng(0)
     config = replace(config, workers=None if ray else 2)

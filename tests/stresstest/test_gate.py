@@ -132,6 +132,7 @@ def test_a_blind_driver_fails():
     assert not result and result.summary["search"]["failures"]
 
 
+@pytest.mark.extensive
 def test_a_driver_that_crawls_fails_only_by_its_progress_and_that_threshold_can_be_set():
     result = tether.gate("run", always_slower, **BRIEF)
     progress = result.summary["progress"]

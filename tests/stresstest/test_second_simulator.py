@@ -27,6 +27,7 @@ def bend(monkeypatch):
     monkeypatch.setitem(SCENARIOS, "bend", BendScenario())
 
 
+@pytest.mark.extensive
 def test_a_stress_test_finds_shrinks_stores_and_reports_its_failures(tmp_path):
     settings = TINY | {"envs": 8, "rollout_steps": 16}
     given = {"steps": 512, "episodes": 8, "settings": settings, "quiet": True}

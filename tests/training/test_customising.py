@@ -96,6 +96,7 @@ def test_a_mask_may_come_by_head_or_by_part_and_must_leave_each_head_a_choice():
         flat_mask(space, {"gear": [1] * 5}, "a")
 
 
+@pytest.mark.extensive
 def test_a_run_with_the_users_code_loads_with_the_same_code_and_says_what_is_missing(tmp_path):
     code = {"network": Remembering, "preprocess": {"a": lambda seen: jnp.append(seen, 1.0)}}
     seen_by_schedule = []

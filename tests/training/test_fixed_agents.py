@@ -91,6 +91,7 @@ def test_against_a_trained_policy_a_native_task_stays_compiled(tmp_path):
         faced("mpe/tag", {"adversary": tmp_path})
 
 
+@pytest.mark.extensive
 def test_the_command_trains_under_a_limit_and_evaluates_against_the_same_policy(tmp_path, capsys):
     words = [
         "train",

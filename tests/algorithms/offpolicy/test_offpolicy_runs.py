@@ -85,6 +85,7 @@ DIAL = {
 }
 
 
+@pytest.mark.extensive
 def test_ddpg_learns_an_ordinary_environment_with_dictionaries_and_acts_as_it_gives_them(tmp_path):
     run = tether.train("ddpg", Dial, steps=2048, envs=8, settings=DIAL, out=tmp_path, quiet=True)
     assert run.metrics["updates"] == (2048 - 32) // 2
