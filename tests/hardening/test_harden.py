@@ -120,6 +120,9 @@ def test_from_a_victim_to_tested_files_by_way_of_ctrl_c(monkeypatch, capsys):
     assert len({x["seed"] for x in configs}) == 12
     victims = [Path(x["task_options"]["victim"]).name for x in configs]
     assert victims == ["model.zip"] * 6 + ["hardened.zip"] * 6
+    assert [x["passed"] for x in summary["gates"]] == [
+        read(f"hard/{x}/gate.json")["passed"] for x in ("gate", "gate-straight")
+    ]
     assert sum(x["chosen"] for x in summary["candidates"]) == 1 and summary["causes"]
     # Each stress test has measured the same untouched episodes by itself.
     for side, name in ("before", tests[0]), ("after", tests[6]):
@@ -184,7 +187,7 @@ def test_a_policy_that_passes_twice_is_left_alone(monkeypatch, capsys):
     def attacks(self, plan, prepared, stage):
         stages.append(stage)
         test = {"fault_rate": 0.01, "interval": [0, 0.02], "valid_failure_rate": 0.0, "path": stage}
-        return {x: test | {"valid_failures": 0} for x in ("fresh", "warm_started", "explorer")}
+        return {x: test | {"valid_failures": 0, "episodes": 500} for x in self.plans}
 
     monkeypatch.setattr(Proof, "attacks", attacks)
     result = tether.harden("model.zip", highway_config=CONFIG, workers=0, out="hard", quiet=True)

@@ -9,6 +9,7 @@ from tether.driving.lanegraph.tactics import Tactic
 from tether.hardening.candidates import OwnDriving, PolicyCandidate, chosen, least_return
 from tether.hardening.experience import Behaviour, Experience, SamplingDriver
 from tether.hardening.incentives import Incentives
+from tether.hardening.league import League
 from tether.hardening.learner import VictimLearner
 from tether.hardening.network import GuardNetwork
 from tether.hardening.settings import HardenSettings
@@ -143,6 +144,12 @@ def test_a_policy_that_is_too_careful_is_paid_more_for_progress_until_it_no_long
 
 def test_a_negative_return_may_fall_as_far_as_a_positive_one():
     assert [least_return(x, 0.8) for x in (10, -10)] == pytest.approx([8, -12])
+
+
+def test_the_original_is_measured_against_the_teams_that_broke_it():
+    teams = [(Tactic(gap=n / 10),) for n in range(6)]
+    jobs = League(0, 1, False, teams).best_on(range(16), 20, capacity=32)
+    assert [[x.tactics for x in job.trials] for job in jobs] == [teams[:2], teams[2:4]]
 
 
 def test_a_team_that_no_longer_succeeds_loses_its_place():

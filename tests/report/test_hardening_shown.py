@@ -10,6 +10,7 @@ from tether.report.page import render_hardening
 def policy(fault_rate, explorer=None, straight=0.0, **changes):
     def test(name, rate):
         figures = {"fault_rate": rate, "interval": [rate / 2, 2 * rate], "episodes": 500}
+        figures["causes"] = ["It is <b>late</b>."] * (rate > 0.1)
         return figures | {"valid_failure_rate": rate / 2, "valid_failures": 0, "path": name}
 
     rates = {"fresh": fault_rate, "warm_started": 0.0, "explorer": explorer or 0.0}
@@ -59,6 +60,7 @@ def test_a_missed_goal_is_said_first_and_the_plot_shows_the_choice(tab, tmp_path
             {"id": "C1", "description": nasty, "share": 0.7, "verdict": "gone", "evidence": "None."}
             | {"gate": "gate-straight"}
         ],
+        "gates": [{"path": "gate", "passed": False, "headline": "The gate failed."}],
         "candidates": [dict(zip(keys, x, strict=True)) for x in points],
         **{"train_steps": 20, "train_seconds": 1.0},
     }
@@ -71,6 +73,8 @@ def test_a_missed_goal_is_said_first_and_the_plot_shows_the_choice(tab, tmp_path
         tab.locator("#own-traffic td").all_inner_texts()
     )
     assert nasty in tab.inner_text("#causes") and tab.locator("img").count() == 0
+    assert "In its environment: The gate failed." in tab.inner_text("#causes .caution")
+    assert tab.inner_text("#remaining .note") == "It is <b>late</b>. Fresh attackers"
     assert "scores[action] >= 0" in tab.inner_text("#overview pre")
     assert tab.evaluate("document.documentElement.scrollWidth") == 360
     first, second, chosen = (x.bounding_box() for x in tab.locator("circle.point").all())

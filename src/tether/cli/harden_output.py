@@ -30,6 +30,8 @@ def show_hardening(result: HardenResult, out: TextIO) -> None:
     screen.print(*("", table) * bool(table.rows))
     for cause in summary["causes"]:
         screen.print(printable(f"{cause['id']}, {cause['verdict']}: {cause['description']}"))
+    for gate in summary["gates"]:
+        screen.print(printable(f"{gate['headline']} See {result.path / gate['path']}."))
     for name in summary["files"]:
         label, path = "Policy", printable(result.path / name)
         if summary["max_changed"] is not None:

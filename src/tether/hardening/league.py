@@ -34,6 +34,7 @@ class League:
     ) -> None:
         self._teams = TacticSearch(seed, attackers, _EXPLORE, "fault")
         self._teams.start_from(first)
+        self._first = [each.tactics for each in self._teams.pending]
         self._episodes_a_start = _EPISODES_A_START[has_slow_resets]
         self._search = TwinSearch(self._teams, self._episodes_a_start, TwinSearchState())
 
@@ -56,7 +57,9 @@ class League:
 
     def best_on(self, seeds: Sequence[int], decisions: int, capacity: int) -> list[SearchJob]:
         """Jobs of up to `capacity` episodes, in which each of the best teams plays all `seeds`."""
-        trials = [TeamTrial(x, tuple(seeds), "training") for x in self._teams.best(_BEST_TEAMS)]
+        teams = self._teams.best(_BEST_TEAMS)
+        teams = teams if self._teams.population else self._first[:_BEST_TEAMS] or teams
+        trials = [TeamTrial(x, tuple(seeds), "training") for x in teams]
         size, known = capacity // len(seeds), self._search.state.signatures
         firsts = range(0, len(trials), size)
         return [SearchJob(tuple(trials[n : n + size]), decisions, known) for n in firsts]

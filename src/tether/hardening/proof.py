@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -18,7 +18,13 @@ from tether.report.formatting import count
 from tether.report.hardening import ATTACK_NAMES
 from tether.report.rates import FAULT, VALID, episodes_of, teams, worst_rate
 from tether.store.folder import RunFolder
-from tether.store.harden_summary import AttackFigures, AttackName, CauseOutcome, OwnTrafficFigures
+from tether.store.harden_summary import (
+    AttackFigures,
+    AttackName,
+    CauseOutcome,
+    GateOutcome,
+    OwnTrafficFigures,
+)
 from tether.store.summary import StressSummary, finished_summary
 from tether.stresstest.api import StressResult, stress
 from tether.stresstest.gate.api import gate
@@ -49,14 +55,14 @@ ATTACKS: dict[AttackName, AttackPlan] = {
     "fresh": AttackPlan(False, 0.04, 0.045),
     "warm_started": AttackPlan(False, 0.015, 0.045, starts_from="fresh"),
     "explorer": AttackPlan(False, 0.015, 0.045, explore=0.9),
-    "straight_fresh": AttackPlan(True, 0.04, 0.04),
-    "straight_warm_started": AttackPlan(True, 0.012, 0.04, starts_from="straight_fresh"),
-    "straight_explorer": AttackPlan(True, 0.012, 0.04, explore=0.9),
+    "straight_fresh": AttackPlan(True, 0.055, 0.04),
+    "straight_warm_started": AttackPlan(True, 0.015, 0.04, starts_from="straight_fresh"),
+    "straight_explorer": AttackPlan(True, 0.015, 0.04, explore=0.9),
 }
 """The first on each road is longer, since it finds the causes and the teams to start from."""
 _OWN_TRAFFIC, _GATE = 0.035, 0.03
 """Their shares of the budget, for each policy and for each road."""
-_FEWEST_STRAIGHT_STEPS = 2048
+_FEWEST_STRAIGHT_STEPS, _STRAIGHT_EPISODES = 2048, 200
 _FEWEST_DRIVES, _MOST_DRIVES, _STEPS_A_REAL_DECISION = 4, 200, 60
 
 
@@ -91,8 +97,10 @@ class Proof:
     ) -> dict[AttackName, AttackFigures]:
         """Of the victim of that `plan`, which the `prepared` workers hold."""
         figures = {}
-        for name, attack in self.plans.items():
-            self.screen.print(f"\n{stage.capitalize()}: {ATTACK_NAMES[name].lower()}", style="bold")
+        for number, (name, attack) in enumerate(self.plans.items(), 1):
+            title = f"{stage.capitalize()}, test {number} of {len(self.plans)}"
+            self.screen.print(f"\n{title}: {ATTACK_NAMES[name].lower()}", style="bold")
+            usual = _STRAIGHT_EPISODES if attack.is_straight and stage == "before" else None
             minutes, steps = self.settings.budget(
                 attack.before if stage == "before" else attack.after
             )
@@ -100,7 +108,7 @@ class Proof:
                 plan,
                 minutes=minutes,
                 steps=steps,
-                episodes=self.settings.episodes,
+                episodes=self.settings.episodes or usual,
                 explore=attack.explore,
                 seed=self.settings.seed_of(f"{stage} {name}"),
                 from_run=attack.starts_from and self.path_of(attack.starts_from).resolve(),
@@ -159,15 +167,22 @@ class Proof:
                     break
         return _own_figures(drives)
 
-    def causes(self, plan: EnvStressConfig, name: AttackName) -> list[CauseOutcome]:
-        """What has become of each cause that this test of the original found."""
+    def gates(self, plan: EnvStressConfig) -> Iterator[tuple[GateOutcome, list[CauseOutcome]]]:
+        """For each road on which the original's first test found a valid failure."""
+        for name in dict.fromkeys(x.starts_from for x in self.plans.values()):
+            if name and (found := self._gate(plan, name)):
+                yield found
+
+    def _gate(
+        self, plan: EnvStressConfig, name: AttackName
+    ) -> tuple[GateOutcome, list[CauseOutcome]] | None:
         summary, is_straight = finished_summary(self.path_of(name)), ATTACKS[name].is_straight
         assert summary
         shares = {x["id"]: x["share"] for x in summary.get("causes", ())}
         if unexplained := summary.get("unexplained"):
             shares["unexplained"] = unexplained["share"]
         if not summary["valid_failures"]:
-            return []
+            return None
         where = " on the straight road" * is_straight
         self.screen.print(f"\nAfter: the original's causes{where}", style="bold")
         result = gate(
@@ -182,7 +197,8 @@ class Proof:
             worker_timeout=plan.worker_timeout,
             quiet=self.screen.quiet,
         )
-        return [
+        passed, headline = result.summary["passed"], result.summary["headline"]
+        return {"path": GATE_FOLDERS[is_straight], "passed": passed, "headline": headline}, [
             {
                 "id": check["id"],
                 "description": check["description"],
@@ -204,6 +220,7 @@ def _attack_figures(result: StressResult[StressSummary]) -> AttackFigures:
         "valid_failure_rate": worst[VALID],
         "episodes": episodes_of(summary, name),
         "valid_failures": summary["valid_failures"],
+        "causes": [cause["description"] for cause in summary.get("causes", ())],
         "path": result.path.name,
     }
 

@@ -92,8 +92,9 @@ class HardenRun:
             own = proof.own_traffic(hardened.workers, self._settings.episodes, "The new policy")
         before["own_traffic"] = proof.own_traffic(self._workers, own["episodes"], "The original")
         summary = self._summary(before, {"attacks": attacks, "own_traffic": own})
-        sources = dict.fromkeys(x.starts_from for x in proof.plans.values())
-        summary["causes"] = [x for name in sources if name for x in proof.causes(plan, name)]
+        for outcome, causes in proof.gates(plan):
+            summary["gates"].append(outcome)
+            summary["causes"] += causes
         summary["files"], state = files, trained.state
         summary["train_steps"], summary["train_seconds"] = state.steps, state.seconds
         summary["candidates"] = [
@@ -172,6 +173,7 @@ class HardenRun:
             "before": before,
             "after": after,
             "causes": [],
+            "gates": [],
             "candidates": [],
             "train_steps": 0,
             "train_seconds": 0.0,

@@ -35,7 +35,7 @@ _ATTACK_DECISIONS, _LONGEST_OWN_S, _FEWEST_UPDATES = 28_000, 60.0, 8
 _CANDIDATES, _ATTACKED_SEEDS, _CHECKPOINT_EVERY_S = 12, 64, 30.0
 _SHIELDED_SHARE = 0.45
 """The decisions on the straight road, for each that the attacks may have."""
-_LONGER_EPISODES = 1.1
+_LONGER_EPISODES = 1.25
 """A batch has so many times the original's decisions, since a safer policy drives for longer."""
 _LIMIT_SHARE = 0.25
 """Training's mean includes weak teams and the own traffic, so it has to be well under the limit."""

@@ -30,7 +30,8 @@ def shortfalls(
             name = max(rates, key=rates.__getitem__)
             yield (
                 f"Against {ATTACK_NAMES[name].lower()}, its fault rate is {percent(rates[name])}, "
-                f"and the limit is {percent(settings.max_fault_rate)}."
+                f"and the limit is {percent(settings.max_fault_rate)}. The crash was avoidable in "
+                f"{percent(after['attacks'][name]['valid_failure_rate'])} of the episodes."
             )
     old, new = before["own_traffic"], after["own_traffic"]
     assert old and new
@@ -66,8 +67,8 @@ def headline(before: PolicyFigures, after: PolicyFigures | None, is_met: bool) -
     if not after:
         return f"The policy already passes, with a fault rate of {old}, and was left alone."
     return (
-        f"The goal was {'met' if is_met else 'not met'}. Under the strongest attack, the fault "
-        f"rate went from {old} to {percent(worst_fault_rate(after['attacks']))}."
+        f"The goal was {'met' if is_met else 'not met'}. The highest fault rate in any of its "
+        f"tests was {old} before, and is {percent(worst_fault_rate(after['attacks']))} now."
     )
 
 
@@ -81,7 +82,7 @@ def cautions(
         if in_env > limit and attackers_lowest < lowest_speed:
             yield (
                 f"The policy's actions cannot make it slower than {lowest_speed:g} m/s, but "
-                "attackers in its environment may be slower, so it cannot avoid every fault. "
+                "attackers in its environment may be slower, so some faults are unavoidable. "
                 "Give it lower "
                 f"target_speeds, or give a --scenario with min_speed = {lowest_speed:g}."
             )

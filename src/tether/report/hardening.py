@@ -45,6 +45,12 @@ def own_traffic_rows(summary: HardenSummary) -> Iterator[tuple[str, str, str]]:
             yield name, before, after
 
 
+def remaining_causes(summary: HardenSummary) -> list[tuple[AttackName, str]]:
+    """Those that the tests of the hardened policy named, each with its test."""
+    tests = summary["after"]["attacks"] if summary["after"] else {}
+    return [(name, cause) for name, test in tests.items() for cause in test["causes"]]
+
+
 def candidates_plot(summary: HardenSummary) -> Plot | None:
     """Its axes alone. The template draws a point for each candidate."""
     if not (candidates := summary["candidates"]):

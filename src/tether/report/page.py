@@ -135,6 +135,7 @@ def render_hardening(summary: HardenSummary) -> str:
         **_assets(with_script=False),
         attack_names=hardening.ATTACK_NAMES,
         own_rows=list(hardening.own_traffic_rows(summary)),
+        remaining=hardening.remaining_causes(summary),
         trade_off=hardening.candidates_plot(summary),
     )
 

@@ -18,6 +18,8 @@ class AttackFigures(TypedDict):
     episodes: int
     valid_failures: int
     """All that the search found."""
+    causes: list[str]
+    """Of those, in words."""
     path: str
 
 
@@ -54,6 +56,14 @@ class CauseOutcome(TypedDict):
     """The folder of the gate, which says on which road the cause was found."""
 
 
+class GateOutcome(TypedDict):
+    """A gate of the hardened policy, on a stress test of the original."""
+
+    path: str
+    passed: bool
+    headline: str
+
+
 class CandidateFigures(TypedDict):
     """A version of the policy during training, as the twin estimated it."""
 
@@ -85,6 +95,7 @@ class HardenSummary(TypedDict):
     after: PolicyFigures | None
     """None if the original passed, and was left alone."""
     causes: list[CauseOutcome]
+    gates: list[GateOutcome]
     candidates: list[CandidateFigures]
     train_steps: int
     train_seconds: float
