@@ -55,14 +55,14 @@ ATTACKS: dict[AttackName, AttackPlan] = {
     "fresh": AttackPlan(False, 0.04, 0.045),
     "warm_started": AttackPlan(False, 0.015, 0.045, starts_from="fresh"),
     "explorer": AttackPlan(False, 0.015, 0.045, explore=0.9),
-    "straight_fresh": AttackPlan(True, 0.055, 0.04),
+    "straight_fresh": AttackPlan(True, 0.05, 0.04),
     "straight_warm_started": AttackPlan(True, 0.015, 0.04, starts_from="straight_fresh"),
     "straight_explorer": AttackPlan(True, 0.015, 0.04, explore=0.9),
 }
 """The first on each road is longer, since it finds the causes and the teams to start from."""
 _OWN_TRAFFIC, _GATE = 0.035, 0.03
 """Their shares of the budget, for each policy and for each road."""
-_FEWEST_STRAIGHT_STEPS, _STRAIGHT_EPISODES = 2048, 200
+_FEWEST_STRAIGHT_STEPS, _STEPS_A_MINUTE, _SHORT_EPISODES, _PATIENCE = 2048, 150_000, 200, 2.5
 _FEWEST_DRIVES, _MOST_DRIVES, _STEPS_A_REAL_DECISION = 4, 200, 60
 
 
@@ -100,7 +100,6 @@ class Proof:
         for number, (name, attack) in enumerate(self.plans.items(), 1):
             title = f"{stage.capitalize()}, test {number} of {len(self.plans)}"
             self.screen.print(f"\n{title}: {ATTACK_NAMES[name].lower()}", style="bold")
-            usual = _STRAIGHT_EPISODES if attack.is_straight and stage == "before" else None
             minutes, steps = self.settings.budget(
                 attack.before if stage == "before" else attack.after
             )
@@ -108,7 +107,7 @@ class Proof:
                 plan,
                 minutes=minutes,
                 steps=steps,
-                episodes=self.settings.episodes or usual,
+                episodes=self.settings.episodes,
                 explore=attack.explore,
                 seed=self.settings.seed_of(f"{stage} {name}"),
                 from_run=attack.starts_from and self.path_of(attack.starts_from).resolve(),
@@ -116,7 +115,7 @@ class Proof:
             )
             out = self.folder.reserved(self.path_of(name, stage).name)
             if attack.is_straight:
-                result = self._on_straight_road(own, out)
+                result = self._on_straight_road(_short(own) if stage == "before" else own, out)
             else:
                 planned = Planned(own, plan.setup.scenario.limits, shared=prepared)
                 done = stress_in_env(planned, out=out, resume=True, quiet=self.screen.quiet)
@@ -209,6 +208,14 @@ class Proof:
             }
             for check in result.summary["causes"]
         ]
+
+
+def _short(plan: EnvStressConfig) -> EnvStressConfig:
+    """A brief test on the straight road is sized in steps, or compiling would use up its time."""
+    if not plan.minutes or plan.steps:
+        return plan
+    steps, episodes = int(_STEPS_A_MINUTE * plan.minutes), plan.episodes or _SHORT_EPISODES
+    return replace(plan, minutes=_PATIENCE * plan.minutes, steps=steps, episodes=episodes)
 
 
 def _attack_figures(result: StressResult[StressSummary]) -> AttackFigures:
