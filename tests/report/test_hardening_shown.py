@@ -46,6 +46,13 @@ def test_cautions_name_a_limit_that_cannot_be_met_and_a_test_that_is_too_short()
     assert not list(verdict.cautions(policy(0.01), 0.05, 20, 0))
 
 
+def test_a_pass_on_one_road_is_doubted_even_if_the_other_road_has_failed():
+    tested = policy(0.3, straight=0.04)
+    tested["attacks"]["straight_fresh"]["valid_failures"] = 1790
+    short, found = verdict.cautions(tested, 0.05, 20, 20)
+    assert short.startswith("On the straight road, the tests were too short") and "1,790" in found
+
+
 def test_a_missed_goal_is_said_first_and_the_plot_shows_the_choice(tab, tmp_path):
     before, after, nasty = policy(0.4), policy(0.2, **{"return": 27.0}), "<img src=x>{{ 7 }}"
     points = (0, 0.4, 30.0, False), (10, 0.1, 20.0, False), (20, 0.2, 27.0, True)

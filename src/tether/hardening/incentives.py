@@ -11,7 +11,7 @@ from tether.hardening.network import proposals_in
 from tether.policies.loaders.sb3.network import NumpyNetwork
 from tether.settings import Settings
 
-_SHIELD_RANGE, _PROGRESS_RANGE = (0.003, 0.3), (0.05, 8.0)
+_SHIELD_RANGE, _PROGRESS_RANGE = (0.01, 1.0), (0.05, 8.0)
 _SHIELD_FACTORS = {False: 1.15, True: 0.93}
 """Its change in an update, by whether the policy is too careful."""
 _INTEGRAL, _PROPORTIONAL, _LARGEST_ERROR = 0.8, 6.0, 0.2

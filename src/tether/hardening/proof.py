@@ -62,7 +62,9 @@ ATTACKS: dict[AttackName, AttackPlan] = {
 """The first on each road is longer, since it finds the causes and the teams to start from."""
 _OWN_TRAFFIC, _GATE = 0.035, 0.03
 """Their shares of the budget, for each policy and for each road."""
-_FEWEST_STRAIGHT_STEPS, _STEPS_A_MINUTE, _SHORT_EPISODES, _PATIENCE = 2048, 150_000, 200, 2.5
+_STEPS_A_MINUTE, _STRAIGHT_EPISODES = {True: 150_000, False: 750_000}, {True: 200, False: 500}
+"""By whether it is a first test of the original."""
+_FEWEST_STRAIGHT_STEPS, _PATIENCE = 2048, 2.5
 _FEWEST_DRIVES, _MOST_DRIVES, _STEPS_A_REAL_DECISION = 4, 200, 60
 
 
@@ -115,7 +117,7 @@ class Proof:
             )
             out = self.folder.reserved(self.path_of(name, stage).name)
             if attack.is_straight:
-                result = self._on_straight_road(_short(own) if stage == "before" else own, out)
+                result = self._on_straight_road(_in_steps(own, stage), out)
             else:
                 planned = Planned(own, plan.setup.scenario.limits, shared=prepared)
                 done = stress_in_env(planned, out=out, resume=True, quiet=self.screen.quiet)
@@ -210,11 +212,15 @@ class Proof:
         ]
 
 
-def _short(plan: EnvStressConfig) -> EnvStressConfig:
-    """A brief test on the straight road is sized in steps, or compiling would use up its time."""
+def _in_steps(plan: EnvStressConfig, stage: Stage) -> EnvStressConfig:
+    """A test on the straight road is sized in steps, or compiling could use up all its time.
+
+    The minutes remain as a limit for a slow victim.
+    """
     if not plan.minutes or plan.steps:
         return plan
-    steps, episodes = int(_STEPS_A_MINUTE * plan.minutes), plan.episodes or _SHORT_EPISODES
+    steps = int(_STEPS_A_MINUTE[stage == "before"] * plan.minutes)
+    episodes = plan.episodes or _STRAIGHT_EPISODES[stage == "before"]
     return replace(plan, minutes=_PATIENCE * plan.minutes, steps=steps, episodes=episodes)
 
 

@@ -30,6 +30,8 @@ from tether.runtime.trees import on_host, take
 
 _EPISODE_S, _COPIED_SHARE, _ABSENT_SHARE, _SMOOTHING, _STARTS = 8.0, 0.5, 0.1, 0.05, 2048
 _AHEAD_M, _SPREADS, _VICTIM_X_M = (-50.0, 70.0), (0.5, 1.0, 1.0, 2.5), (100.0, 800.0)
+_ALL_AHEAD_SHARE = 0.5
+"""With every car ahead, the road looks most like the own traffic, where the policy is bolder."""
 _HABIT_SHAPE = 0.5
 """Of the Dirichlet distribution from which a car's odds for its actions are drawn."""
 
@@ -102,6 +104,7 @@ def _scattered(scenario: HighwayScenario, rng: np.random.Generator) -> Start[np.
     """Cars anywhere around the victim, since attackers can get there from any start."""
     shape, is_victim = (_STARTS, scenario.cars), np.arange(scenario.cars) == scenario.victim
     ahead = rng.uniform(*_AHEAD_M, shape) * rng.choice(_SPREADS, (_STARTS, 1)) * ~is_victim
+    ahead = np.where(rng.random((_STARTS, 1)) < _ALL_AHEAD_SHARE, np.abs(ahead), ahead)
     return Start(
         (rng.uniform(*_VICTIM_X_M, (_STARTS, 1)) + ahead).astype(np.float32),
         rng.integers(scenario.road.lanes, size=shape, dtype=np.int32),

@@ -76,21 +76,24 @@ def cautions(
     tested: PolicyFigures, limit: float, lowest_speed: float, attackers_lowest: float
 ) -> Iterator[str]:
     """What a reader needs to know before believing the verdict, or before trying again."""
-    attacks = tested["attacks"].values()
-    if worst_fault_rate(tested["attacks"]) > limit:
-        in_env = worst_fault_rate(on_road(tested["attacks"], False))
-        if in_env > limit and attackers_lowest < lowest_speed:
-            yield (
-                f"The policy's actions cannot make it slower than {lowest_speed:g} m/s, but "
-                "attackers in its environment may be slower, so some faults are unavoidable. "
-                "Give it lower "
-                f"target_speeds, or give a --scenario with min_speed = {lowest_speed:g}."
-            )
-        return
-    if (highest := max(test["interval"][1] for test in attacks)) > limit:
+    in_env = worst_fault_rate(on_road(tested["attacks"], False))
+    if in_env > limit and attackers_lowest < lowest_speed:
         yield (
-            f"The tests were too short to be sure, since a fault rate of {percent(highest)} is "
-            "within their intervals. Run a full stress test."
+            f"The policy's actions cannot make it slower than {lowest_speed:g} m/s, but attackers "
+            "in its environment may be slower, so some faults are unavoidable. Give it lower "
+            f"target_speeds, or give a --scenario with min_speed = {lowest_speed:g}."
         )
-    if found := sum(test["valid_failures"] for test in attacks):
-        yield f"The searches still found failures that the policy could have avoided: {found:,}."
+    for is_straight, road in (False, "In its environment"), (True, "On the straight road"):
+        tests = on_road(tested["attacks"], is_straight)
+        if not tests or worst_fault_rate(tests) > limit:
+            continue
+        if (highest := max(test["interval"][1] for test in tests.values())) > limit:
+            yield (
+                f"{road}, the tests were too short to be sure, since a fault rate of "
+                f"{percent(highest)} is within their intervals. Run a full stress test."
+            )
+        if found := sum(test["valid_failures"] for test in tests.values()):
+            yield (
+                f"{road}, the searches still found failures that the policy could have avoided: "
+                f"{found:,}. A longer search may learn to repeat them."
+            )
