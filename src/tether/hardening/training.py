@@ -52,7 +52,7 @@ class Arena(NamedTuple):
     """The straight road, if the victim can drive there and the shield has its actions."""
 
 
-class _Played(NamedTuple):
+class _RoundResult(NamedTuple):
     """One version's episodes."""
 
     attacked: playing.Attacked
@@ -132,7 +132,7 @@ class Retraining:
                 while waiting:
                     attacks, own, straight = waiting
                     sample = straight.result() if straight else None
-                    played = _Played(attacks.result(), own.result(), sample)
+                    played = _RoundResult(attacks.result(), own.result(), sample)
                     with stops.held():
                         self._league.learn(played.attacked.result)
                         budget.used_decisions += played.decisions
@@ -188,7 +188,7 @@ class Retraining:
             else None,
         )
 
-    def _update(self, learner: VictimLearner, played: _Played, budget: StageBudget) -> None:
+    def _update(self, learner: VictimLearner, played: _RoundResult, budget: StageBudget) -> None:
         """While no bonus makes the policy do its job, any fault rate is allowed.
 
         The multiplier then falls. The same goes for a guard that changes too many actions.
