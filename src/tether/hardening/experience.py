@@ -41,10 +41,8 @@ class SamplingDriver:
 
     def act(self, observations: object, first: np.ndarray, live: np.ndarray) -> np.ndarray:
         policy, rng = self.behaviour.policy, self.behaviour.rng
-        inputs, space = (
-            np.array(observations, np.float32).reshape(len(live), -1),
-            policy.network.space,
-        )
+        inputs = np.array(observations, np.float32).reshape(len(live), -1)
+        space = policy.network.space
         if isinstance(policy, GuardNetwork):
             proposed = self._victim.act(observations, first, live)
             inputs = np.hstack([inputs, proposed[:, None] == np.arange(space.width)])

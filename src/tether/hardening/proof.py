@@ -147,11 +147,8 @@ class Proof:
         budget = StageBudget(
             60 * (minutes or math.inf), (steps or math.inf) / _STEPS_A_REAL_DECISION
         )
-        fewest, most, drives = (
-            episodes or _FEWEST_DRIVES,
-            episodes or _MOST_DRIVES,
-            list[RealEpisode](),
-        )
+        fewest, most = episodes or _FEWEST_DRIVES, episodes or _MOST_DRIVES
+        drives = list[RealEpisode]()
         jobs = (workers.submit(EnvWorker.call, drive, seed) for seed in range(most))
         with (
             StageProgress(

@@ -133,7 +133,8 @@ class HardenRun:
     def _write(self, trained: Retrained) -> tuple[list[str], EnvStressConfig]:
         """The names of the files, and a plan whose victim is what they hold."""
         original, setup, path = self._workers.facts.victim, self._plan.setup, self._folder.path
-        contents, victim = {HARDENED_ONNX: writing.as_onnx(trained.policy)}, object()
+        contents = {HARDENED_ONNX: writing.as_onnx(trained.policy)}
+        victim: object
         if not self._is_guard:
             contents[HARDENED_ZIP] = writing.as_sb3(Path(original.name), trained.policy)
             for file in self._original.statistics:

@@ -82,10 +82,8 @@ def shield_sample(
         cars = with_rows(cars, fresh, take(starts, rng.integers(_STARTS, size=len(fresh))))
         actions[fresh] = attackers[fresh] = IDLE
 
-    inputs, (allowed, advised) = (
-        np.concatenate(driver.inputs),
-        map(np.concatenate, zip(*verdicts, strict=True)),
-    )
+    inputs = np.concatenate(driver.inputs)
+    allowed, advised = map(np.concatenate, zip(*verdicts, strict=True))
     if (proposed := proposals_in(driver.behaviour.policy, inputs)) is not None:
         advised = np.where((proposed * allowed).any(1, keepdims=True), proposed, advised)
     targets = advised + _SMOOTHING * allowed

@@ -202,7 +202,8 @@ class Retraining:
             Experience.joined([attacked, played.own]), self._original, original
         )
         rng, share = np.random.default_rng([self._seed, state.updates, 1]), min(budget.used, 1)
-        before, metrics = learner.state, learner.update(episodes, limit, share, rng)
+        before = learner.state
+        metrics = learner.update(episodes, limit, share, rng)
         if not all(map(math.isfinite, metrics.values())):
             learner.state = before
             raise RunStopped("retraining gave a value that is not finite. Try another --seed.")
