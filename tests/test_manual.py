@@ -25,7 +25,8 @@ from tether.stresstest.own_env.scenarios import load_scenario as load_env_scenar
 from tether.stresstest.own_env.worker import EnvWorker
 from tether.stresstest.victims import load_victim
 from tether.training.api import defaults
-from tether.training.config import Config, layered
+from tether.training.config import Config
+from tether.training.config_files import layered
 from tether.training.trainer import Trainer
 
 from support.cases import read_cases

@@ -29,7 +29,7 @@ from tether.store import RunFolder, read_policy
 from tether.store.folder import read_metrics
 from tether.stresstest.config import stress_defaults
 from tether.training.api import defaults
-from tether.training.config import layered
+from tether.training.config_files import layered
 
 from support.learning import EXACT, flat, improved, played
 from support.tabular import PROBLEMS, exact, table_of

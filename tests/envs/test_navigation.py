@@ -24,7 +24,7 @@ from tether.errors import InputError
 from tether.rendering.canvas import BLUE, GREEN, PALE_RED, RED
 from tether.settings import read_settings
 from tether.training.api import defaults
-from tether.training.config import layered
+from tether.training.config_files import layered
 
 from support.marks import only
 from support.navigation import KEY, layout_measures, replayed, state_before

@@ -20,7 +20,7 @@ from tether.experiments import evaluations
 from tether.experiments.aggregates import pooled_iqm, stratified_interval
 from tether.experiments.evaluations import EvaluationPlan
 from tether.training.api import defaults
-from tether.training.config import layered
+from tether.training.config_files import layered
 
 from support.toys import Counter, Relay
 

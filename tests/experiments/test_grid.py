@@ -18,7 +18,7 @@ from tether.experiments.job import TrainingJob
 from tether.store import RunFolder, read_policy
 from tether.store.folder import read_metrics
 from tether.store.grid_file import read_grid
-from tether.training.config import read_config
+from tether.training.config_files import read_config
 from tether.workers.ray_cluster import connected
 
 from support.learning import flat

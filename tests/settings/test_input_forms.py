@@ -19,7 +19,7 @@ from tether.errors import InputError, printable
 from tether.settings import read_settings, to_data
 from tether.spec import Limit, resolve_limits
 from tether.training.api import defaults
-from tether.training.config import layered
+from tether.training.config_files import layered
 from tether.training.logging.display import Display, console
 
 from support.cases import attacker, case, read_cases, victim

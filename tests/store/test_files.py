@@ -9,7 +9,7 @@ from tether.errors import InputError
 from tether.settings.input_limits import LINE_BYTES
 from tether.store.files import read_stored_json
 from tether.store.folder import read_metrics
-from tether.training.config import read_config, read_config_file
+from tether.training.config_files import read_config, read_config_file
 
 DAMAGE = {
     "cut off": (b'{"steps": 1,\n', "damaged .*line 2 column 1"),

@@ -26,7 +26,7 @@ from tether.stresstest.api import _earlier_team
 from tether.stresstest.episodes import attacker_policies
 from tether.stresstest.episodes.runner import EpisodeRunner, draw_starts
 from tether.stresstest.search.selection import FINALISTS, best_on_new_episodes, training_score
-from tether.training.config import read_config
+from tether.training.config_files import read_config
 from tether.training.evaluation.best_policy import BestPolicies
 from tether.user_code.loading import load_object
 

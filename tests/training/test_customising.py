@@ -22,7 +22,7 @@ from tether.settings import Progress, Schedule, read_settings
 from tether.spec import Box, Dict, MultiDiscrete
 from tether.training import teams
 from tether.training.api import defaults
-from tether.training.config import layered, read_config
+from tether.training.config_files import layered, read_config
 
 from support.learning import KEY
 from support.probes import Quiz, Unequal

@@ -17,7 +17,7 @@ from tether.errors import InputError
 from tether.plots.curves import interquartile_mean
 from tether.store import RunFolder, read_policy
 from tether.store.folder import read_metrics
-from tether.training.config import read_config
+from tether.training.config_files import read_config
 
 from support.learning import flat
 from support.toys import Counter

@@ -15,7 +15,7 @@ from tether.cli.setting_flags import parse_settings
 from tether.envs.point import Gather
 from tether.errors import InputError
 from tether.training.api import defaults
-from tether.training.config import layered
+from tether.training.config_files import layered
 from tether.training.tasks.arguments import resolved_options
 from tether.training.tasks.opening import HostEnvConfig, open_task
 

@@ -35,7 +35,8 @@ from tether.stresstest.junit import JUnitFile, reporting
 from tether.stresstest.own_env.settings import refuse_training, uses_own_env
 from tether.stresstest.replay import replay, replay_each, victims_for
 from tether.training.api import defaults, resume, train
-from tether.training.config import Config, read_config_file, with_config_file
+from tether.training.config import Config
+from tether.training.config_files import read_config_file, with_config_file
 from tether.training.evaluation.api import evaluate
 from tether.training.experiment import Run
 from tether.training.tasks.checking import check

@@ -12,7 +12,7 @@ from tether.experiments.sources import digest, files_digest, task_files, tether_
 from tether.settings import Count, Seed, Settings, to_data
 from tether.store.files import read_stored_json, write_atomically
 from tether.store.folder import BEST, CONFIG, EVALUATIONS, POLICY
-from tether.training.config import read_config
+from tether.training.config_files import read_config
 from tether.training.evaluation.api import EvaluationResult, evaluate
 from tether.training.tasks.opening import TaskSource
 

@@ -33,7 +33,8 @@ from tether.store.grid_file import FORMAT, GridEntry, GridFile, is_grid, read_gr
 from tether.training import teams
 from tether.training.api import with_wandb
 from tether.training.callbacks import Callbacks, CallbackSources
-from tether.training.config import Config, SettingsSource, read_config
+from tether.training.config import Config
+from tether.training.config_files import SettingsSource, read_config
 from tether.training.experiment import check_trainable
 from tether.training.logging.display import console
 from tether.training.loop import StopSignals

@@ -12,7 +12,8 @@ from tether.experiments.variants import as_text, task_label
 from tether.spec import Limit
 from tether.store.folder import CONFIG
 from tether.store.grid_file import is_grid, read_grid
-from tether.training.config import Config, read_config
+from tether.training.config import Config
+from tether.training.config_files import read_config
 from tether.training.stored_code import check_same_code
 from tether.training.sweep import members
 

@@ -16,7 +16,8 @@ from tether.settings import Code, Schedule, Settings, convert, tidy_word, to_dat
 from tether.settings.input_limits import RUNS
 from tether.settings.python_literals import without_repeats
 from tether.training.api import defaults, resolved_for, with_sources
-from tether.training.config import Config, layered, read_config_file
+from tether.training.config import Config
+from tether.training.config_files import layered, read_config_file
 from tether.training.experiment import opened
 from tether.training.tasks.opening import Task, TaskSource
 from tether.user_code.references import CodeReference

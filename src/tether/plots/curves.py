@@ -14,7 +14,8 @@ from scipy.stats import trim_mean
 from tether.errors import InputError, usable_path
 from tether.store.folder import CONFIG, read_metrics
 from tether.store.grid_file import GridEntry, is_grid, read_grid
-from tether.training.config import Config, read_config
+from tether.training.config import Config
+from tether.training.config_files import read_config
 from tether.training.sweep import members
 
 Value = TypeVar("Value")

@@ -37,7 +37,8 @@ from tether.stresstest.run import StressRun
 from tether.stresstest.slow_victims import fitted_to_victim
 from tether.stresstest.sweep import Sweep, SweepSource, level
 from tether.stresstest.victims.remote import victim_in_workers
-from tether.training.config import Config, SettingsSource, read_config
+from tether.training.config import Config
+from tether.training.config_files import SettingsSource, read_config
 from tether.training.logging.display import console
 from tether.training.warm_start import warm_started
 

@@ -14,7 +14,7 @@ from tether.store.folder import SUMMARY, is_env_run
 from tether.store.summary import FORMAT, RATES, read_summary
 from tether.stresstest.matching import matched_causes, stored_causes
 from tether.stresstest.own_env.settings import stored_settings
-from tether.training.config import read_config
+from tether.training.config_files import read_config
 
 _COUNTS = ("episodes", "train_steps", "valid_failures", "failure_kinds", "too_late_failures")
 _OWN_TRAFFIC: dict[str, Any] = {

@@ -33,7 +33,8 @@ from tether.stresstest.sweep import Sweep
 from tether.stresstest.time_budget import EPISODES, TimeBudget
 from tether.stresstest.victims import Victim, load_victim
 from tether.training.api import defaults, resolved_limits
-from tether.training.config import Config, SettingsSource, layered
+from tether.training.config import Config
+from tether.training.config_files import SettingsSource, layered
 
 _FOR_TRAIN = "fixed", "oppose", "from_run", "seeds", "sweep"
 _Part = Annotated[float, Rule("at least 0 and under 1", lambda value: 0 <= value < 1)]

@@ -30,7 +30,7 @@ from tether.stresstest.search.archive import Failure
 from tether.stresstest.search.falsification import FalsificationSearch
 from tether.stresstest.time_budget import TimeBudget
 from tether.stresstest.warm_up import warming_up
-from tether.training.config import stored_in
+from tether.training.config_files import stored_in
 from tether.training.logging.display import console
 from tether.user_code.references import relative_name
 

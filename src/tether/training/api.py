@@ -24,15 +24,8 @@ from tether.store.folder import OTHER_RUNS
 from tether.store.grid_file import is_grid
 from tether.store.policy_file import trained_task
 from tether.training.callbacks import Callbacks, CallbackSources
-from tether.training.config import (
-    Config,
-    SettingsSource,
-    layered,
-    read_config,
-    suited_to,
-    task_of,
-    with_config_file,
-)
+from tether.training.config import Config, suited_to, task_of
+from tether.training.config_files import SettingsSource, layered, read_config, with_config_file
 from tether.training.experiment import Run, opened, run_experiment
 from tether.training.fixed_agents import name_of
 from tether.training.images import for_images

@@ -17,7 +17,8 @@ from tether.store.folder import CHECKPOINTS, CONFIG, POLICY
 from tether.training import teams
 from tether.training.budgets import budgeted
 from tether.training.callbacks import Callbacks
-from tether.training.config import Config, read_config, stored_in
+from tether.training.config import Config
+from tether.training.config_files import read_config, stored_in
 from tether.training.evaluation.evaluator import Evaluator
 from tether.training.fixed_agents import against
 from tether.training.logging.display import console

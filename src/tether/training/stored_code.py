@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tether.errors import InputError
 from tether.policies.loaders.formats import parse_reference
-from tether.training.config import Config, read_config, split_task
+from tether.training.config import Config, split_task
+from tether.training.config_files import read_config
 from tether.training.logging.display import console
 from tether.user_code.references import UNNAMED, CodeReference
 

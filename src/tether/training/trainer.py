@@ -22,7 +22,8 @@ from tether.store.checkpoint import Checkpoint, is_storable, read_checkpoint, wr
 from tether.store.folder import BEST, CONFIG, POLICY, read_metrics
 from tether.store.policy_file import as_seen, check_same_task
 from tether.training import teams
-from tether.training.config import Config, stored_in
+from tether.training.config import Config
+from tether.training.config_files import stored_in
 from tether.training.evaluation.best_policy import (
     RECENT_EPISODES,
     BestPolicies,

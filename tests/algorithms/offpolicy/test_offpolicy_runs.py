@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import tether
 from tether.errors import InputError, RunStopped
 from tether.training.api import defaults
-from tether.training.config import layered, read_config
+from tether.training.config_files import layered, read_config
 from tether.training.teams import algorithms
 
 from support.learning import flat

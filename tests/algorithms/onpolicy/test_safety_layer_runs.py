@@ -24,7 +24,7 @@ from tether.settings import update
 from tether.spec import Limit
 from tether.store import read_policy
 from tether.training.api import defaults
-from tether.training.config import layered
+from tether.training.config_files import layered
 
 from support.learning import KEY, flat, trained
 from support.marks import only

@@ -35,7 +35,7 @@ from tether.stresstest.own_env.settings import (
 )
 from tether.stresstest.sweep import Sweep, SweepSource
 from tether.stresstest.victims import victim_reference
-from tether.training.config import SettingsSource
+from tether.training.config_files import SettingsSource
 from tether.training.logging.display import console
 from tether.user_code.references import relative_name
 from tether.workers.ray_cluster import connected

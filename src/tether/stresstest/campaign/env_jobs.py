@@ -15,7 +15,7 @@ from tether.stresstest.own_env.config import EnvStressConfig
 from tether.stresstest.own_env.settings import result_settings, stored_settings
 from tether.stresstest.sweep import Sweep, SweepSource
 from tether.stresstest.victims import victim_reference
-from tether.training.config import read_config_file
+from tether.training.config_files import read_config_file
 from tether.user_code.references import relative_name
 
 

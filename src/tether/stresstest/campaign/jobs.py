@@ -18,7 +18,7 @@ from tether.stresstest.api import stress
 from tether.stresstest.cases.commands import replay_command
 from tether.stresstest.config import EXECUTION_KEYS, StressConfig, changed_setting, result_settings
 from tether.stresstest.victims import Victim, victim_reference
-from tether.training.config import read_config
+from tether.training.config_files import read_config
 from tether.user_code.references import CodeReference, relative_name
 
 

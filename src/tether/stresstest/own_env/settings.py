@@ -38,7 +38,7 @@ from tether.stresstest.own_env.config import (
 )
 from tether.stresstest.own_env.scenarios import load_scenario, parse_scenario
 from tether.stresstest.own_env.stored import chosen_env
-from tether.training.config import SettingsSource, read_config_file
+from tether.training.config_files import SettingsSource, read_config_file
 
 _Part = Annotated[float, Rule("at least 0 and under 1", lambda value: 0 <= value < 1)]
 _MINUTES_IN_A_YEAR = 365 * 24 * 60

@@ -20,7 +20,8 @@ from tether.store.folder import BEST, CONFIG, OTHER_RUNS, POLICY
 from tether.store.policy_file import as_seen, check_same_task, policy_path
 from tether.store.resizing import resized
 from tether.training.budgets import budgeted
-from tether.training.config import Config, read_config, task_of, with_options
+from tether.training.config import Config, task_of, with_options
+from tether.training.config_files import read_config
 from tether.training.evaluation.evaluator import fresh_key, play
 from tether.training.evaluation.intervals import cost_report, mean_interval
 from tether.training.evaluation.video import Video
