@@ -196,7 +196,8 @@ def is_env_config(config: Mapping[str, object]) -> bool:
 
 
 def is_env_run(run: Path) -> bool:
-    return is_stress_run(run) and is_env_config(_run_config(run))
+    config = _run_config(run)
+    return "task" in config and is_env_config(config)
 
 
 def is_stress_run(run: Path) -> bool:
