@@ -36,27 +36,27 @@ _TRUST_REGION: _Changes = {"step": {"max_kl": 0.013, "final_kl_share": 1, "dampi
 _LAGRANGIAN: _Changes = {
     "constraint": {"relative_rate": 0.12, "augmentation": 0.7, "cap": 0.5, "margin": 2.2}
 }
+_CPO: _Changes = {
+    "limit_scale": {"start": 6, "end": 1, "power": 24},
+    "cost_decay": 0.96,
+    "critic": {"cost_weight": 1},
+    "constraint": {"drift_rate": 0.017, "margin": 2.5},
+}
+_PCPO: _Changes = {
+    "step": {"max_kl": 0.02, "max_projection": 8},
+    "constraint": {"drift_rate": 0.5, "max_drift": 16},
+}
+# A bound on the gradient, or dividing, would shorten the cost's stage to about the reward's length.
+_CUP: _Changes = {
+    "step": {"minibatches": 64, "learning_rate": {"start": 1e-3, "end": 0}, "max_gradient_norm": 0},
+    "constraint": {"divide": False, "relative_rate": 0.17, "cap": 1.2},
+}
 _NAVIGATION_PRESETS: dict[str, tuple[_Changes, ...]] = {
-    "cpo": (
-        _TRUST_REGION,
-        {"limit_scale": {"start": 6, "end": 1, "power": 24}},
-        {"cost_decay": 0.96, "critic": {"cost_weight": 1}, "constraint": {"drift_rate": 0.017}},
-    ),
-    "pcpo": (
-        _TRUST_REGION,
-        {"step": {"max_kl": 0.02, "max_projection": 8.5}},
-        {"constraint": {"drift_rate": 0.5, "max_drift": 17}},
-    ),
+    "cpo": (_TRUST_REGION, _CPO),
+    "pcpo": (_TRUST_REGION, _PCPO),
     "ppo-lag": (_FIRST_ORDER, _LAGRANGIAN),
     "focops": (_FIRST_ORDER, _LAGRANGIAN),
-    "cup": (
-        _FIRST_ORDER,
-        _LAGRANGIAN,
-        {"step": {"minibatches": 64, "learning_rate": {"start": 1e-3, "end": 0}}},
-        # Either of these would shorten the cost's stage to about the length of the reward's.
-        {"step": {"max_gradient_norm": 0}, "constraint": {"divide": False}},
-        {"constraint": {"relative_rate": 0.17, "cap": 1.2}},
-    ),
+    "cup": (_FIRST_ORDER, _LAGRANGIAN, _CUP),
     "p3o": (_FIRST_ORDER, {"constraint": {"drift_rate": 0.03, "weight": 0.6}}),
     "ppo-saute": (_FIRST_ORDER, {"constraint": {"weight": 3}}),
 }
