@@ -41,6 +41,18 @@ def optimise_only_long_runs(request):
 
 
 @pytest.fixture(autouse=True)
+def full_precision_on_a_gpu():
+    """Tether's programs ask for it, but many tests call their parts directly.
+
+    A CPU has it anyway, and is left alone so that a test can check that the programs do ask.
+    """
+    import jax
+
+    with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+        yield
+
+
+@pytest.fixture(autouse=True)
 def stock_traffic():
     """A plain intersection changes highway-env's class constants for the rest of its process."""
     from tether.driving.highway_env import constants

@@ -1,6 +1,8 @@
 """What a GPU would be given. It is checked on any device, by lowering the programs for one."""
 
+import os
 import re
+import sys
 import warnings
 
 import jax
@@ -9,7 +11,9 @@ import pytest
 
 import tether
 from tether.algorithms.onpolicy.learner import OnPolicyLearner
+from tether.cli import tuning
 from tether.rollout import collector
+from tether.runtime.side_device import THREADS
 from tether.settings import update
 from tether.store import read_policy
 from tether.training.api import defaults
@@ -72,3 +76,34 @@ def test_batches_follow_the_device(monkeypatch):
     assert [sizes(x, "macpo", True) for x in ("cpu", "gpu")] == [256, 8192]
     assert [sizes(x, "masac", True) for x in ("cpu", "gpu")] == [32, 1024]
     assert [sizes(x, "macpo", False) for x in ("cpu", "gpu")] == [32, 32]
+
+
+@pytest.mark.parametrize(
+    ("platforms", "installed", "sure"),
+    [
+        (None, None, True),
+        (None, "package", False),
+        ("", "entry point", False),
+        ("cpu", "package", True),
+        ("cuda,cpu", None, False),
+    ],
+)
+def test_only_a_cpu_is_kept_to_one_thread(platforms, installed, sure, monkeypatch, tmp_path):
+    if installed == "package":
+        (tmp_path / "jax_plugins").mkdir()
+    elif installed:
+        (folder := tmp_path / "card-1.dist-info").mkdir()
+        (folder / "METADATA").write_text("Name: card")
+        (folder / "entry_points.txt").write_text("[jax_plugins]\ncard = card")
+    before = jax.config.jax_platforms
+    jax.config.update("jax_platforms", platforms)
+    try:
+        with monkeypatch.context() as patch:
+            patch.delitem(sys.modules, "jax_plugins", raising=False)
+            patch.setattr(sys, "path", [str(tmp_path)])
+            patch.delenv(THREADS, raising=False)
+            patch.setattr(tuning, "_keep_freed_memory", lambda: None)
+            with tuning.tuned_for_the_simulator():
+                assert (THREADS in os.environ) == sure
+    finally:
+        jax.config.update("jax_platforms", before)

@@ -7,6 +7,7 @@ import os
 import platform
 from collections.abc import Iterator
 
+from tether.runtime.backends import surely_on_cpu
 from tether.runtime.side_device import THREADS
 
 # The simulator is a thousand short loops. Unrolling them takes long to compile, and gains nothing.
@@ -24,7 +25,8 @@ def tuned_for_the_simulator() -> Iterator[None]:
     XLA reads its variables when it starts. Those that the user has set stay as they are.
     """
     before = {name: os.environ.get(name) for name in (THREADS, "XLA_FLAGS")}
-    os.environ.setdefault(THREADS, "1")
+    if surely_on_cpu():  # A GPU's programs need many threads to compile.
+        os.environ.setdefault(THREADS, "1")
     if _XLA_FLAG not in (flags := before["XLA_FLAGS"] or "") and flags.strip()[:2] in ("", "--"):
         os.environ["XLA_FLAGS"] = f"{flags} {_XLA_FLAG}={_NO_UNROLLING}".strip()
     _keep_freed_memory()

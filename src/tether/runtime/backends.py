@@ -1,6 +1,7 @@
 """Operations that compute the same on every device, in the way that suits the one in use."""
 
 from collections.abc import Callable
+from importlib import metadata, util
 from typing import TypeVar
 
 import jax
@@ -15,6 +16,13 @@ _SMALL_LOOP_BYTES = 1024
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def surely_on_cpu() -> bool:
+    """Whether JAX will have nothing but CPUs. Unlike `on_cpu`, this does not start it."""
+    if platforms := jax.config.values["jax_platforms"]:
+        return str(platforms) == "cpu"
+    return not util.find_spec("jax_plugins") and not metadata.entry_points(group="jax_plugins")
 
 
 def fusion_barrier(values: jax.Array) -> jax.Array:

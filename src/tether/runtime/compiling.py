@@ -1,7 +1,7 @@
 """`jax.jit` for the large programs, which would otherwise spend most of a short run compiling."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar, cast
 
 import jax
@@ -21,6 +21,8 @@ _QUICK = {"xla_cpu_use_fusion_emitters": False}
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
 # Older releases would drop the barriers with which `fusion_barrier` parts one kernel from the next.
 _ALWAYS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
+# A GPU takes cuBLAS's matrix products as they are, and does not compile and time rival kernels.
+_ON_A_GPU = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
 
 
 def outermost_jit(
@@ -40,7 +42,7 @@ def outermost_jit(
 
         @functools.cache
         def compiled() -> jax.stages.Wrapped:
-            options = _options(thorough) | (_UNOPTIMISED if brief else {}) if on_cpu() else {}
+            options = _cpu_options(thorough, brief) if on_cpu() else _known(_ON_A_GPU)
             return jax.jit(
                 program, static_argnums=static, donate_argnums=donated, compiler_options=options
             )
@@ -67,11 +69,19 @@ def nestable_jit(function: Function, brief: bool = False) -> Function:
     return cast(Function, call)
 
 
+def _cpu_options(thorough: bool, brief: bool) -> dict[str, object]:
+    return _known(_ALWAYS | ({} if thorough else _QUICK) | (_UNOPTIMISED if brief else {}))
+
+
+def _known(options: Mapping[str, object]) -> dict[str, object]:
+    """Without those that this release of XLA no longer has."""
+    return {name: value for name, value in options.items() if _is_known(name, value)}
+
+
 @functools.cache
-def _options(thorough: bool) -> dict[str, object]:
-    options: dict[str, object] = _ALWAYS if thorough else _ALWAYS | _QUICK
+def _is_known(name: str, value: object) -> bool:
     try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:  # This XLA no longer has the option.
-        return {} if thorough else _options(True)
-    return options
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

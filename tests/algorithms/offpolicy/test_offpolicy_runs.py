@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import tether
 from tether.errors import InputError, RunStopped
+from tether.runtime.backends import on_cpu
 from tether.training.api import defaults
 from tether.training.config_files import layered, read_config
 from tether.training.teams import algorithms
@@ -170,7 +171,7 @@ ESTIMATE = {"observer": "speaker_0", "agent": "listener_0"}
         ("maddpg", {"estimation": {"agent": "listener_0"}}, "needs an observer"),
         ("maddpg", {"critic": {"action_keys": ["x"]}}, "action_keys is set"),
         ("maddpg", {"actor": {"observation_keys": ["x"]}}, "no observation is a Dict"),
-        ("maddpg", {"devices": 999}, "JAX_NUM_CPU_DEVICES=999"),
+        ("maddpg", {"devices": 999}, "JAX_NUM_CPU_DEVICES=999" if on_cpu() else r"Lower it\."),
         ("maddpg", {"teams": {"speaker": {"replay": {"batch": 8}}}}, "a run has one replay"),
         ("maddpg", {"replay": {"warm_up": 1e10}}, "first update would come after"),
         ("maddpg", {"models": {"newest": 5}}, "Add --models.learn"),

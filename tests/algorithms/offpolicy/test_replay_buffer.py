@@ -68,4 +68,5 @@ def test_playing_and_learning_never_copy_the_buffer():
         [x.nbytes for x in jax.tree.leaves(state.replay_state)],
     )
     assert memory.alias_size_in_bytes >= sum(sizes) > 30e6
-    assert memory.temp_size_in_bytes < 200_000  # A fifth of its smallest array.
+    workspace = 0 if jax.default_backend() == "cpu" else 32 * 2**20  # That of cuBLAS, on an H100.
+    assert memory.temp_size_in_bytes - workspace < 200_000  # A fifth of its smallest array.
