@@ -48,7 +48,9 @@ def full_precision_on_a_gpu():
     """
     import jax
 
-    with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+    from tether.runtime.backends import on_cpu
+
+    with jax.default_matmul_precision(None if on_cpu() else "highest"):
         yield
 
 

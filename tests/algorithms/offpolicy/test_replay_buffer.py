@@ -8,6 +8,7 @@ from scipy import stats
 from tether.algorithms.offpolicy.loop import _compiled_cycles
 from tether.algorithms.offpolicy.replay_buffer import ReplayBuffer
 from tether.algorithms.offpolicy.updater import UpdateState
+from tether.runtime.backends import on_cpu
 from tether.settings import Progress
 
 from support.learning import KEY
@@ -68,5 +69,5 @@ def test_playing_and_learning_never_copy_the_buffer():
         [x.nbytes for x in jax.tree.leaves(state.replay_state)],
     )
     assert memory.alias_size_in_bytes >= sum(sizes) > 30e6
-    workspace = 0 if jax.default_backend() == "cpu" else 32 * 2**20  # That of cuBLAS, on an H100.
+    workspace = 0 if on_cpu() else 32 * 2**20  # That of cuBLAS, on an H100.
     assert memory.temp_size_in_bytes - workspace < 200_000  # A fifth of its smallest array.
